@@ -1,0 +1,1 @@
+//! Message passing that checks every byte with a CRC and resends what was damaged.

@@ -1,0 +1,127 @@
+/* The engine's C interface. It is internal, knows no Open MPI type, and mirrors ompi/src.
+ *
+ * With `threads` set, any thread may call any function at any time; otherwise one at a time.
+ * The engine calls back only to pack and unpack, from inside one of these calls. */
+#ifndef INTACT_H
+#define INTACT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct intact_engine intact_engine;
+typedef uint32_t intact_peer;
+typedef uint64_t intact_handle; /* never 0 */
+
+#define INTACT_ANY_PEER UINT32_MAX
+#define INTACT_ANY_TAG (-1) /* matches tags from 0 up: negative ones carry collectives */
+#define INTACT_MAX_CONTEXT 0x7fffffff
+
+/* A negative code is an error, which the engine has explained on stderr (truncation aside). */
+enum {
+    INTACT_OK = 0,
+    INTACT_PENDING = 1,
+    INTACT_CANCELLED = 2,
+    INTACT_ERR_TRUNCATED = -1,
+    INTACT_ERR_PEER = -2,     /* dead, unreachable, or damage past the retry limit */
+    INTACT_ERR_RESOURCE = -3, /* a documented limit */
+    INTACT_ERR_BUFFER = -4,   /* a send buffer changed in flight, or could not be packed */
+    INTACT_ERR_SETTING = -5,
+    INTACT_ERR_INTERNAL = -6,
+};
+
+/* Settings. Strings are static. */
+size_t intact_setting_count(void);
+const char *intact_setting_name(size_t index);
+const char *intact_setting_default(size_t index);
+const char *intact_setting_help(size_t index);
+
+typedef struct {
+    /* By setting index. `forced` values beat INTACT_* in the environment, which beats `site`
+     * values (parameter files). NULL where not given. */
+    const char *const *forced;
+    const char *const *site;
+    uint32_t job;
+    uint32_t rank;
+    uint32_t job_size;
+    bool threads;
+} intact_options;
+
+int intact_start(const intact_options *options, intact_engine **engine);
+
+/* What peers need to reach this process. It lives as long as the engine. */
+const uint8_t *intact_card(const intact_engine *engine, size_t *length);
+
+/* Checks that the card's version and settings agree with ours. A card that is known already
+ * gives the same peer again. Our own card gives the peer for sends to self. Nothing is connected
+ * until first use. */
+int intact_add_peer(intact_engine *engine, const uint8_t *card, size_t length, intact_peer *peer);
+
+/* The program has disconnected from this peer: its end no longer fails wildcard receives. */
+void intact_release_peer(intact_engine *engine, intact_peer peer);
+
+/* Sums the job's counters up a tree, whose root (parent INTACT_ANY_PEER) prints them, then waits
+ * until all that was sent is acknowledged. An error means that a message may be lost. */
+int intact_finish(intact_engine *engine, intact_peer parent, const intact_peer *children,
+                  size_t child_count);
+void intact_free(intact_engine *engine);
+
+/* Data with gaps. Calls come in order: `offset` is where the last call ended, except that packing
+ * may start again from 0. `pack` writes 1 to `length` bytes and returns how many; it is offered at
+ * least 64, or all that is left. `unpack` takes all `length` bytes, which may end inside an
+ * element, and returns `length`. Either returns 0 on failure. */
+typedef size_t (*intact_convert)(void *state, uint64_t offset, void *bytes, size_t length);
+
+typedef struct {
+    void *base;             /* the bytes, or the state for `convert` */
+    uint64_t length;        /* packed */
+    intact_convert convert; /* NULL for contiguous host memory */
+} intact_buffer;
+
+typedef struct {
+    intact_peer peer; /* INTACT_ANY_PEER in a wildcard receive */
+    uint32_t context;
+    int32_t tag;
+    int32_t source; /* sends only: our rank in the communicator, for the receiver's status */
+} intact_envelope;
+
+typedef struct {
+    void *cookie;
+    uint64_t length; /* bytes delivered, or for a probe the message's length */
+    int32_t source;
+    int32_t tag;
+    int32_t code; /* INTACT_OK, INTACT_CANCELLED or an error */
+} intact_completion;
+
+/* Sends contiguous bytes eagerly, with no request. INTACT_PENDING means that nothing was done:
+ * use intact_send. */
+int intact_send_now(intact_engine *engine, const intact_envelope *to, const void *bytes,
+                    size_t length);
+
+/* INTACT_PENDING means that intact_progress will give one completion with this cookie. With any
+ * other code the operation is over, and for receives `done` is filled in. `handle` is written
+ * before another thread can see the completion. */
+int intact_send(intact_engine *engine, const intact_envelope *to, const intact_buffer *buffer,
+                bool synchronous, void *cookie);
+int intact_receive(intact_engine *engine, const intact_envelope *from, const intact_buffer *buffer,
+                   void *cookie, intact_handle *handle, intact_completion *done);
+
+/* A receive that has not matched completes with INTACT_CANCELLED. Stale handles are harmless. */
+void intact_cancel_receive(intact_engine *engine, intact_handle handle);
+
+/* INTACT_OK with `found` filled in, INTACT_PENDING if nothing matches, or an error. It makes no
+ * progress. With `message`, the match is taken out of matching for intact_receive_matched. */
+int intact_probe(intact_engine *engine, const intact_envelope *from, intact_completion *found,
+                 intact_handle *message);
+int intact_receive_matched(intact_engine *engine, intact_handle message,
+                           const intact_buffer *buffer, void *cookie, intact_completion *done);
+
+/* Moves data, and returns how many completions it stored. It yields the core when long idle.
+ * `busy` is set if anything moved. */
+size_t intact_progress(intact_engine *engine, intact_completion *completions, size_t capacity,
+                       bool *busy);
+
+/* Prints pending operations and the state of each peer on stderr. */
+void intact_dump(intact_engine *engine);
+
+#endif

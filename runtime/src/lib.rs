@@ -1,0 +1,1 @@
+//! Internal to Intact, with no stable API: settings, the live engine and its repair thread.
