@@ -1,0 +1,74 @@
+//! One pass over a source: the shape that every operation of every kernel shares.
+#![allow(unsafe_code)]
+
+/// Where a pass reads and writes. The parameters say which destinations it has; a pointer to one
+/// that it lacks is never used.
+///
+/// A pass is *valid for* `len` bytes when its source can be read and its destinations written for
+/// that many, and none of them overlap. Any pass is valid for 0 bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Pass<const TO_SHARED: bool, const TO_PRIVATE: bool> {
+    pub src: *const u8,
+    /// A destination that another process can change, so it is never read.
+    pub shared: *mut u8,
+    /// A destination that only this thread touches. The CRC is of exactly the bytes left here.
+    pub private: *mut u8,
+}
+
+impl<const TO_SHARED: bool, const TO_PRIVATE: bool> Pass<TO_SHARED, TO_PRIVATE> {
+    /// The rest of the pass after `bytes`.
+    #[inline(always)]
+    pub fn skip(self, bytes: usize) -> Self {
+        Self {
+            src: self.src.wrapping_add(bytes),
+            shared: self.shared.wrapping_add(bytes),
+            private: self.private.wrapping_add(bytes),
+        }
+    }
+
+    /// Where the bytes can be read again once they are copied.
+    ///
+    /// The address is hidden from the optimiser, which would otherwise replace those reads with
+    /// reads of the source, or with slow extractions from vector registers.
+    #[inline(always)]
+    pub fn stable_side(self) -> *const u8 {
+        if TO_PRIVATE {
+            std::hint::black_box(self.private)
+        } else {
+            self.src
+        }
+    }
+
+    /// Writes `value` at the start of each destination.
+    ///
+    /// # Safety
+    /// The pass is valid for the size of `T`.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub unsafe fn store<T: Copy>(self, value: T) {
+        // SAFETY: the caller vouches for each destination that the pass has.
+        unsafe {
+            if TO_SHARED {
+                self.shared.cast::<T>().write_unaligned(value);
+            }
+            if TO_PRIVATE {
+                self.private.cast::<T>().write_unaligned(value);
+            }
+        }
+    }
+}
+
+/// Runs a [`Pass`] that is valid for `len` bytes. Its fields come apart to travel in registers.
+pub(crate) type Routine =
+    unsafe fn(crc: u32, src: *const u8, shared: *mut u8, private: *mut u8, len: usize) -> u32;
+
+/// A kernel's entry points, named after the methods of [`crate::Checksum`] that they serve.
+#[derive(Debug)]
+pub(crate) struct Routines {
+    pub name: &'static str,
+    pub update: Routine,
+    pub update_raw: Routine,
+    pub copy_in: Routine,
+    pub copy_in_twice: Routine,
+    pub copy_out: Routine,
+}

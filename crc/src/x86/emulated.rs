@@ -1,0 +1,76 @@
+//! The 512-bit shape on narrower registers, which tests its keys and logic on CPUs without AVX-512.
+
+use std::arch::x86_64::__m128i;
+use std::io::{Write, stderr};
+
+use super::Avx512;
+use super::polynomial::FoldKeys;
+use super::vector::{Vector, halves_into_state};
+use crate::Kernel;
+use crate::pass::Pass;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Pair<Half>(Half, Half);
+
+impl<Half: Vector> Vector for Pair<Half> {
+    unsafe fn detach(self) -> Self {
+        // SAFETY: a pair needs the same CPU as its halves.
+        unsafe { Self(self.0.detach(), self.1.detach()) }
+    }
+
+    unsafe fn from_state(state: u32) -> Self {
+        // SAFETY: a pair needs the same CPU as its halves.
+        unsafe { Self(Half::from_state(state), Half::from_state(0)) }
+    }
+
+    unsafe fn xor(self, other: Self) -> Self {
+        // SAFETY: a pair needs the same CPU as its halves.
+        unsafe { Self(self.0.xor(other.0), self.1.xor(other.1)) }
+    }
+
+    unsafe fn fold(self, keys: FoldKeys, onto: Self) -> Self {
+        // SAFETY: a pair needs the same CPU as its halves.
+        unsafe { Self(self.0.fold(keys, onto.0), self.1.fold(keys, onto.1)) }
+    }
+
+    unsafe fn into_state(self) -> u32 {
+        // SAFETY: a pair needs the same CPU as its halves.
+        unsafe { halves_into_state(self.0, self.1) }
+    }
+}
+
+#[test]
+fn the_512_bit_shape_matches_the_reference() {
+    if Kernel::Sse42.routines().is_none() {
+        writeln!(
+            stderr(),
+            "skipped: emulating 512-bit folds needs SSE4.2 and PCLMULQDQ"
+        )
+        .unwrap();
+        return;
+    }
+    let reference = crc::Crc::<u32>::new(&crc::CRC_32_ISCSI);
+    let mut rng = fastrand::Rng::with_seed(512);
+    for len in (0..=1100).chain([4096, 32_768, 100_003]) {
+        let mut src = vec![0; len];
+        rng.fill(&mut src);
+        let state = rng.u32(..);
+        let mut digest = reference.digest_with_initial(state.reverse_bits());
+        digest.update(&src);
+
+        let (mut shared, mut private) = (vec![0; len], vec![0; len]);
+        let pass = Pass::<true, true> {
+            src: src.as_ptr(),
+            shared: shared.as_mut_ptr(),
+            private: private.as_mut_ptr(),
+        };
+        // SAFETY: the CPU was checked above, and the three buffers hold `len` bytes each.
+        let state = unsafe { Avx512::<Pair<Pair<__m128i>>>::run(state, pass, len) };
+        assert_eq!(!state, digest.finalize(), "{len} bytes");
+        assert!(
+            shared == src && private == src,
+            "{len} bytes were copied wrongly"
+        );
+    }
+}

@@ -1,0 +1,163 @@
+//! Copying and checksumming in one pass, by folding with carry-less multiplies.
+//!
+//! A message is cut into *strides*. Each is a *run* of bytes for the `crc32` instruction, then one
+//! vector for the multiplier, so that two execution units share the work:
+//!
+//! ```text
+//! | run | vector | run | vector | run | vector | run | vector | ... | tail |
+//!    └─────^        └─────^        └─────^        └─────^
+//!       accumulator 0  accumulator 1  accumulator 0  accumulator 1
+//! ```
+//!
+//! A CRC is linear, so a run may be replaced by zeros if its state is XORed into the four bytes that
+//! follow it. That is the whole cost of merging the two units' results. It also lets every run start
+//! from 0, so the CPU overlaps as many as it needs, while memory is walked in one forward stream.
+//! With runs of no bytes this is the plain fold.
+
+use std::arch::x86_64::_mm_crc32_u64;
+use std::marker::PhantomData;
+
+use super::polynomial::FoldKeys;
+use super::scalar;
+use super::vector::Vector;
+use crate::pass::Pass;
+
+/// Below this length, reducing a vector to 32 bits costs more than folding saves.
+const MIN_FOLD_LEN: usize = 96;
+
+/// A fold over vectors `V`, with runs of `RUN` bytes, whose strides take turns among the
+/// accumulators.
+pub(super) struct Shape<V, const ACCUMULATORS: usize, const RUN: usize>(PhantomData<V>);
+
+impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATORS, RUN> {
+    const STRIDE: usize = {
+        assert!(
+            RUN.is_multiple_of(size_of::<V>()),
+            "runs are copied in whole vectors"
+        );
+        RUN + size_of::<V>()
+    };
+    /// One stride for each accumulator.
+    const BLOCK: usize = ACCUMULATORS * Self::STRIDE;
+    /// `KEYS[i]` folds across `i + 1` strides.
+    const KEYS: [FoldKeys; ACCUMULATORS] = FoldKeys::across_multiples(Self::STRIDE);
+
+    /// Runs a pass, taking and returning a CRC state.
+    ///
+    /// # Safety
+    /// The CPU has the instructions of `V`, and `pass` is valid for `len` bytes.
+    #[inline(always)]
+    pub unsafe fn run<const TO_SHARED: bool, const TO_PRIVATE: bool>(
+        state: u32,
+        pass: Pass<TO_SHARED, TO_PRIVATE>,
+        len: usize,
+    ) -> u32 {
+        if len < MIN_FOLD_LEN.max(Self::STRIDE) {
+            // SAFETY: the caller's promises are the same.
+            return unsafe { scalar::run(state, pass, len) };
+        }
+        let stable = if RUN == 0 {
+            pass.src
+        } else {
+            pass.stable_side()
+        };
+        let mut cursor = Cursor {
+            pass,
+            stable,
+            left: len,
+        };
+        // SAFETY: the caller vouches for the CPU, and each stride follows a test that it is there.
+        unsafe {
+            let mut sum = Self::stride(state, &mut cursor);
+            if len >= Self::BLOCK {
+                sum = Self::blocks(sum, &mut cursor);
+            }
+            while cursor.left >= Self::STRIDE {
+                sum = sum.fold(Self::KEYS[0], Self::stride(0, &mut cursor));
+            }
+            scalar::run(sum.into_state(), cursor.pass, cursor.left)
+        }
+    }
+
+    /// Folds all whole blocks into one vector, given the first stride of the first.
+    ///
+    /// # Safety
+    /// The CPU has the instructions of `V`, and the rest of the first block is left.
+    #[inline(always)]
+    unsafe fn blocks<const TO_SHARED: bool, const TO_PRIVATE: bool>(
+        first: V,
+        cursor: &mut Cursor<TO_SHARED, TO_PRIVATE>,
+    ) -> V {
+        let last = ACCUMULATORS - 1;
+        let mut sums = [first; ACCUMULATORS];
+        // SAFETY: the caller vouches for the CPU and the first block; the loop tests for the others.
+        unsafe {
+            for sum in &mut sums[1..] {
+                *sum = Self::stride(0, cursor);
+            }
+            while cursor.left >= Self::BLOCK {
+                for sum in &mut sums {
+                    *sum = sum.fold(Self::KEYS[last], Self::stride(0, cursor));
+                }
+            }
+            // Each accumulator goes straight to the end, so that no multiply waits for another.
+            let mut total = sums[last];
+            for (index, sum) in sums[..last].iter().enumerate() {
+                total = sum.fold(Self::KEYS[last - 1 - index], total);
+            }
+            total
+        }
+    }
+
+    /// Copies one stride, and returns a vector that stands for all of it and for `state`.
+    ///
+    /// # Safety
+    /// The CPU has the instructions of `V`, and a stride is left.
+    #[inline(always)]
+    unsafe fn stride<const TO_SHARED: bool, const TO_PRIVATE: bool>(
+        state: u32,
+        cursor: &mut Cursor<TO_SHARED, TO_PRIVATE>,
+    ) -> V {
+        let run = cursor.stable.cast::<u64>();
+        let mut state = u64::from(state);
+        // SAFETY: all accesses lie within the stride, and the run is copied before it is read back.
+        unsafe {
+            for _ in 0..RUN / size_of::<V>() {
+                cursor.copy::<V>();
+            }
+            let vector = cursor.copy::<V>();
+            for word in 0..RUN / 8 {
+                state = _mm_crc32_u64(state, run.add(word).read_unaligned());
+            }
+            vector.xor(V::from_state(state as u32))
+        }
+    }
+}
+
+/// What remains of a pass.
+struct Cursor<const TO_SHARED: bool, const TO_PRIVATE: bool> {
+    pass: Pass<TO_SHARED, TO_PRIVATE>,
+    /// The same position on the side that runs are read from.
+    stable: *const u8,
+    left: usize,
+}
+
+impl<const TO_SHARED: bool, const TO_PRIVATE: bool> Cursor<TO_SHARED, TO_PRIVATE> {
+    /// Copies the next vector and returns it.
+    ///
+    /// # Safety
+    /// The CPU has the instructions of `V`, and a vector is left.
+    #[inline(always)]
+    unsafe fn copy<V: Vector>(&mut self) -> V {
+        // SAFETY: the caller vouches for the CPU and for these bytes.
+        let vector = unsafe {
+            let vector = self.pass.src.cast::<V>().read_unaligned().detach();
+            self.pass.store(vector);
+            vector
+        };
+        self.pass = self.pass.skip(size_of::<V>());
+        self.stable = self.stable.wrapping_add(size_of::<V>());
+        self.left -= size_of::<V>();
+        vector
+    }
+}
