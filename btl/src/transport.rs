@@ -1,0 +1,161 @@
+//! The interface between the BML and the code that moves frames.
+
+use std::time::Duration;
+
+use intact_mem::{Sink, Source};
+
+use crate::{Card, Flow, Frame, RawHeader};
+
+/// Time since some start, real or simulated. It never goes back.
+pub type Time = Duration;
+
+/// The most rails to one peer.
+pub const MAX_RAILS: usize = 8;
+
+/// A peer's index in its engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PeerId(pub u32);
+
+/// The BML's name for a link. Transports only hand it back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RailId {
+    /// Who is at the other end.
+    pub peer: PeerId,
+    /// Which of the rails to that peer it is, below [`MAX_RAILS`].
+    pub index: u8,
+}
+
+/// A transport's own name for a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LinkId(pub u32);
+
+/// A two-way path to one peer.
+#[derive(Clone, Debug)]
+pub struct Link {
+    /// What to pass to [`Transport::send`].
+    pub id: LinkId,
+    /// What error messages call it, starting with the transport's name.
+    pub label: String,
+    /// How to use it well.
+    pub tuning: Tuning,
+}
+
+/// What suits a link.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// Rails of a higher tier stand by while one of a lower tier works.
+    pub tier: u8,
+    /// A guess at one-way latency, to choose the rail for small messages.
+    pub latency: Duration,
+    /// A guess at bytes per second, until there is a measurement.
+    pub bandwidth: u64,
+    /// How long to wait for an acknowledgement before asking for it.
+    pub patience: Duration,
+    /// The largest payload that it carries. At least 128.
+    pub max_payload: usize,
+    /// The largest message to send eagerly.
+    pub eager_limit: usize,
+    /// The smallest fragment worth a frame of its own.
+    pub min_fragment: usize,
+    /// The largest fragment that still pipelines well.
+    pub max_fragment: usize,
+    /// Bytes of a large message to send before the receiver has answered.
+    pub head_start: usize,
+    /// Bytes of large messages to keep in flight.
+    pub window: usize,
+    /// From this length on, [`Transport::send_from`] saves a copy.
+    pub direct_from: usize,
+}
+
+/// The link has no room now. This is a status, not an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Full;
+
+/// What became of the frames that were handed to a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backlog {
+    /// Some may still be on their way, or the peer has yet to look. Its silence proves nothing.
+    Waiting,
+    /// The peer's process has taken all that will ever arrive, and the way back is open.
+    Consumed,
+}
+
+/// Why a transport that should reach a peer does not.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ConnectError {
+    /// The peer's process has ended.
+    #[error("its process is gone")]
+    Gone,
+    /// Another transport may still do.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// News other than frames.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// A process that knows our token wants to talk. This is its encoded card. Its frames are
+    /// delivered once [`Transport::connect`] has been called for it.
+    Hello(Vec<u8>),
+    /// The link broke, for this reason. Frames in it may or may not arrive. The transport keeps
+    /// trying to mend it.
+    Down(RailId, String),
+    /// A link that was down works again.
+    Up(RailId),
+    /// The peer's process has ended, and all that it sent on this link has been delivered.
+    Gone(RailId),
+}
+
+/// Moves frames. It may damage, lose, repeat or reorder them: the PML repairs that. It never
+/// blocks, and nothing that a peer does makes it panic or grow without bound.
+pub trait Transport {
+    /// The name in the `btl` setting.
+    fn name(&self) -> &'static str;
+
+    /// What peers need to reach this transport. It goes on the card.
+    fn address(&self) -> Vec<u8>;
+
+    /// Gives the transport this process's finished card, once, before any of the calls below.
+    fn introduce(&mut self, own: &Card);
+
+    /// Makes the links to `peer`: none if this transport does not lead there. They take the rail
+    /// indices from `first` on, below [`MAX_RAILS`], and count as up. Called once for a peer.
+    fn connect(&mut self, peer: &Card, first: RailId) -> Result<Vec<Link>, ConnectError>;
+
+    /// Lends `fill` room for a payload of `len` bytes, and sends that with the header that it
+    /// returns. `fill` is called exactly if the result is `Ok`.
+    fn send(
+        &mut self,
+        link: LinkId,
+        len: usize,
+        fill: impl FnOnce(Sink<'_>) -> RawHeader,
+    ) -> Result<(), Full>;
+
+    /// Sends a payload from where it lies, with the header that `seal` returns. `seal` is called
+    /// exactly if the result is `Ok`. The transport does not use `payload` afterwards.
+    fn send_from(
+        &mut self,
+        link: LinkId,
+        payload: Source<'_>,
+        seal: impl FnOnce() -> RawHeader,
+    ) -> Result<(), Full> {
+        self.send(link, payload.len(), |room| {
+            payload.copy(room);
+            seal()
+        })
+    }
+
+    /// Hands a bounded number of frames that have arrived to `deliver`. Returns whether there
+    /// were any.
+    fn poll(&mut self, deliver: &mut impl FnMut(Frame<'_>) -> Flow) -> bool;
+
+    /// Does what is due by `now`. It comes every 100 µs or so while the program waits, and some
+    /// tens of milliseconds apart while it computes.
+    fn tick(&mut self, now: Time);
+
+    /// The next event. It is asked for after each [`Transport::tick`].
+    fn next_event(&mut self) -> Option<Event>;
+
+    /// What became of the frames sent on `link`.
+    fn backlog(&mut self, link: LinkId) -> Backlog;
+}
