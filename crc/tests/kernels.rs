@@ -16,6 +16,10 @@ use proptest::test_runner::RngSeed;
 const LINE: usize = 64;
 const GUARD: u8 = 0xa5;
 
+#[expect(
+    clippy::explicit_write,
+    reason = "the test harness would hide `eprintln!`"
+)]
 static CHECKSUMS: LazyLock<Vec<Checksum>> = LazyLock::new(|| {
     let mut all = vec![
         Checksum::new(Algorithm::Crc32),
@@ -24,7 +28,6 @@ static CHECKSUMS: LazyLock<Vec<Checksum>> = LazyLock::new(|| {
     for kernel in Kernel::ALL {
         match Checksum::with_kernel(kernel) {
             Some(checksum) => all.push(checksum),
-            // The test harness would hide `eprintln!`.
             None => writeln!(stderr(), "skipped: this CPU cannot run the {kernel} kernel").unwrap(),
         }
     }
