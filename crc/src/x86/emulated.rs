@@ -41,10 +41,6 @@ impl<Half: Vector> Vector for Pair<Half> {
 }
 
 #[test]
-#[expect(
-    clippy::explicit_write,
-    reason = "the test harness would hide `eprintln!`"
-)]
 fn the_512_bit_shape_matches_the_reference() {
     if Kernel::Sse42.routines().is_none() {
         writeln!(
