@@ -2,11 +2,19 @@
 #![forbid(unsafe_code)]
 
 mod card;
+mod fault_plan;
+mod faulty;
 mod frame;
+mod injector;
+mod loopback;
 mod transport;
 
 pub use card::{Card, CardError, Identity};
+pub use fault_plan::{FaultPlan, FaultPlanError};
+pub use faulty::Faulty;
 pub use frame::{Flow, Frame, HEADER_BYTES, MAX_PAYLOAD, Payload, RawHeader};
+pub use injector::Injected;
+pub use loopback::Loopback;
 pub use transport::{
     Backlog, ConnectError, Event, Full, Link, LinkId, MAX_RAILS, PeerId, RailId, Time, Transport,
     Tuning,
