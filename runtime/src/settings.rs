@@ -1,0 +1,139 @@
+//! The settings: where their values come from, and which source wins.
+
+mod parse;
+mod table;
+#[cfg(test)]
+mod tests;
+mod transports;
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+
+pub use table::{DEFINITIONS, Settings};
+pub use transports::{TransportKind, Transports};
+
+/// One setting, as users meet it.
+#[derive(Clone, Copy, Debug)]
+pub struct Definition {
+    /// Its name in lower case, without a prefix.
+    pub name: &'static str,
+    /// Its default, as a user would write it.
+    pub default: &'static str,
+    /// What it does, in whole sentences.
+    pub help: &'static str,
+    /// The values that it takes, as a phrase that follows "It accepts".
+    pub accepts: &'static str,
+    /// Reads trimmed text into the setting's field, or says what is wrong with it.
+    store: fn(&mut Settings, &str) -> Result<(), String>,
+}
+
+impl Definition {
+    /// Its environment variable, `INTACT_<NAME>`.
+    pub fn env_name(&self) -> String {
+        format!("INTACT_{}", self.name.to_ascii_uppercase())
+    }
+
+    /// Its MCA parameter, `pml_intact_<name>`.
+    pub fn mca_name(&self) -> String {
+        format!("pml_intact_{}", self.name)
+    }
+
+    /// Its position in [`DEFINITIONS`].
+    pub fn index(&self) -> usize {
+        DEFINITIONS
+            .iter()
+            .position(|known| known.name == self.name)
+            .expect("every definition comes from the table")
+    }
+
+    fn apply(&self, settings: &mut Settings, value: &OsStr) -> Result<(), SettingError> {
+        let stored = match value.to_str().map(str::trim) {
+            None => Err("it is not UTF-8".into()),
+            Some("") => (self.store)(settings, self.default),
+            Some(text) => (self.store)(settings, text),
+        };
+        stored.map_err(|reason| SettingError::Invalid {
+            env_name: self.env_name(),
+            mca_name: self.mca_name(),
+            value: value.to_string_lossy().into_owned(),
+            reason,
+            accepts: self.accepts,
+        })
+    }
+}
+
+/// Why a setting was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SettingError {
+    /// The setting does not take this value.
+    #[error(
+        "{env_name} (MCA parameter {mca_name}) cannot be {value:?}: {reason}. It accepts {accepts}"
+    )]
+    Invalid {
+        /// The setting's environment variable.
+        env_name: String,
+        /// The setting's MCA parameter.
+        mca_name: String,
+        /// The value as it was given.
+        value: String,
+        /// What is wrong with it.
+        reason: String,
+        /// What the setting takes.
+        accepts: &'static str,
+    },
+    /// No setting has this name.
+    #[error("there is no setting called {0:?}; the settings are {names}", names = names())]
+    Unknown(String),
+}
+
+fn names() -> String {
+    let names: Vec<_> = DEFINITIONS.iter().map(|known| known.name).collect();
+    names.join(", ")
+}
+
+fn environment(definition: &Definition) -> Option<OsString> {
+    env::var_os(definition.env_name())
+}
+
+impl Settings {
+    /// Changes the setting called `name`, such as `eager_limit`. An empty value means the default.
+    /// After an error, nothing has changed.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), SettingError> {
+        DEFINITIONS
+            .iter()
+            .find(|known| known.name.eq_ignore_ascii_case(name.trim()))
+            .ok_or_else(|| SettingError::Unknown(name.into()))?
+            .apply(self, value.as_ref())
+    }
+
+    /// Takes each value from `lookup`, and the default where that has none.
+    pub fn resolve<V: AsRef<OsStr>>(
+        lookup: impl Fn(&Definition) -> Option<V>,
+    ) -> Result<Self, SettingError> {
+        let mut settings = Self::default();
+        for definition in DEFINITIONS {
+            if let Some(value) = lookup(definition) {
+                definition.apply(&mut settings, value.as_ref())?;
+            }
+        }
+        Ok(settings)
+    }
+
+    /// Reads the `INTACT_<NAME>` variables.
+    pub fn from_env() -> Result<Self, SettingError> {
+        Self::resolve(environment)
+    }
+
+    /// Reads the settings under Open MPI. What is `forced`, by `--mca` or `OMPI_MCA_`, beats the
+    /// `INTACT_<NAME>` variables, which beat the parameter `files`.
+    pub fn from_mca(
+        forced: impl Fn(&Definition) -> Option<OsString>,
+        files: impl Fn(&Definition) -> Option<OsString>,
+    ) -> Result<Self, SettingError> {
+        Self::resolve(|definition| {
+            forced(definition)
+                .or_else(|| environment(definition))
+                .or_else(|| files(definition))
+        })
+    }
+}

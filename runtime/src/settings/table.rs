@@ -1,0 +1,106 @@
+//! Every setting, defined once. To add one, add an entry here and a row to `docs/settings.md`.
+
+use std::time::Duration;
+
+use intact_btl::FaultPlan;
+use intact_crc::Algorithm;
+
+use super::parse::{self, GIB, KIB, MIB};
+use super::{Definition, Transports};
+
+/// Makes a field of `Settings`, its default and its `Definition` out of each entry.
+macro_rules! settings {
+    ($($name:ident: $type:ty {
+        default: $default:literal,
+        help: $help:literal,
+        accepts: $accepts:literal,
+        parse: $parse:expr,
+    })*) => {
+        /// A value for every setting.
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct Settings {
+            $(#[doc = $help] pub $name: $type,)*
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self {
+                    $($name: read($parse, $default).expect("a setting accepts its default"),)*
+                }
+            }
+        }
+
+        /// All the settings.
+        pub const DEFINITIONS: &[Definition] = &[$(Definition {
+            name: stringify!($name),
+            default: $default,
+            help: $help,
+            accepts: $accepts,
+            store: |settings, text| read($parse, text).map(|value| settings.$name = value),
+        },)*];
+    };
+}
+
+/// Runs a parser, which need not think of case.
+fn read<T>(parse: fn(&str) -> Result<T, String>, text: &str) -> Result<T, String> {
+    parse(&text.to_ascii_lowercase())
+}
+
+settings! {
+    btl: Transports {
+        default: "auto",
+        help: "The transports to use. The transport self is always on.",
+        accepts: "auto, a list of self and sm (or vader) such as self,sm, or a list to leave out \
+                  such as ^sm",
+        parse: Transports::parse,
+    }
+    checksum: Algorithm {
+        default: "crc32c",
+        help: "The checksum over payloads. All ranks must agree on it.",
+        accepts: "crc32c, crc32 or off",
+        parse: parse::algorithm,
+    }
+    max_retries: u32 {
+        default: "32",
+        help: "How often a damaged or lost fragment is resent before that is an error.",
+        accepts: "a whole number from 0 to 1000000",
+        parse: |text| parse::count(text, 0..=1_000_000),
+    }
+    eager_limit: Option<usize> {
+        default: "auto",
+        help: "The largest message to send without waiting for its receive. Each transport caps it.",
+        accepts: "auto, or a size from 0 to 1MiB, such as 4k, 4KiB or 4096",
+        parse: |text| parse::auto_or_size(text, 0..=MIB),
+    }
+    fragment_size: Option<usize> {
+        default: "auto",
+        help: "The size of the fragments of a large message. Each transport caps it.",
+        accepts: "auto, or a size from 64 to 1MiB, such as 16k, 16KiB or 16384",
+        parse: |text| parse::auto_or_size(text, 64..=MIB),
+    }
+    memory_budget: usize {
+        default: "64MiB",
+        help: "How much a process holds of messages that arrive before their receives.",
+        accepts: "a size from 64KiB to 64GiB, such as 64k, 256MiB or 65536",
+        parse: |text| parse::size(text, 64 * KIB..=64 * GIB),
+    }
+    peer_timeout: Duration {
+        default: "30s",
+        help: "How long no path to a peer may work before that is an error.",
+        accepts: "a time from 1ms to 1000h, such as 500ms, 30s, 2m or plain seconds",
+        parse: |text| parse::time(text, Duration::from_millis(1)..=Duration::from_secs(1000 * 3600)),
+    }
+    faults: Option<FaultPlan> {
+        default: "off",
+        help: "Faults to inject into the frames that this process sends, for testing.",
+        accepts: "off, or chances per frame from 0 to 1 and a seed, such as \
+                  corrupt=0.01,drop=0.001,duplicate=0.001,reorder=0.01,seed=7",
+        parse: parse::faults,
+    }
+    summary: bool {
+        default: "on",
+        help: "Whether to print the job's totals on stderr at its end.",
+        accepts: "on, off, true, false, yes, no, 1 or 0",
+        parse: parse::switch,
+    }
+}
