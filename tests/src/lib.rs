@@ -1,1 +1,6 @@
 //! Internal to Intact, with no stable API: test suites and benchmarks.
+
+pub mod mpi;
+mod mpi_build;
+mod mpi_job;
+mod mpi_outcome;

@@ -1,0 +1,241 @@
+/* The benchmark's MPI program, for two ranks. Usage: bench SECONDS_PER_ROW [FILTER]
+ *
+ * It runs the rows whose names contain FILTER, and prints for each its name, a tab, and the median
+ * microseconds per message over batches. Data is checked outside the timing. */
+#include "check.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { WINDOW = 64, POSTED = 10000, BLOCK = 64, STRIDE = 128, MAX_BATCHES = 1000 };
+enum { DATA_TAG, SIGNAL_TAG = POSTED };
+
+typedef enum { PING_PONG, STRIDED, STREAM, MATCH_REVERSED, MATCH_SHUFFLED } traffic;
+
+typedef struct {
+    const char *name;
+    traffic kind;
+    int length;
+} row;
+
+static const row rows[] = {
+    {"ping-pong 8 B", PING_PONG, 8},
+    {"ping-pong 256 B", PING_PONG, 256},
+    {"ping-pong 4 KiB", PING_PONG, 4 * KIB},
+    {"ping-pong 64 KiB", PING_PONG, 64 * KIB},
+    {"ping-pong 1 MiB", PING_PONG, MIB},
+    {"ping-pong 16 MiB", PING_PONG, 16 * MIB},
+    {"stream 64 KiB", STREAM, 64 * KIB},
+    {"stream 1 MiB", STREAM, MIB},
+    {"message rate 8 B", STREAM, 8},
+    {"strided 256 KiB", STRIDED, 256 * KIB},
+    {"matching 10,000 reversed", MATCH_REVERSED, 8},
+    {"matching 10,000 shuffled", MATCH_SHUFFLED, 8},
+};
+
+/* A row's memory is `pieces` runs of data, one every `pitch` bytes. */
+typedef struct {
+    const row *row;
+    uint8_t *bytes;
+    int pieces;
+    size_t piece_length, pitch;
+    MPI_Datatype type;
+    int count;
+    int order[POSTED];
+} workload;
+
+static MPI_Request requests[POSTED];
+
+static uint8_t *piece(const workload *work, int index)
+{
+    return work->bytes + (size_t)index * work->pitch;
+}
+
+static void prepare(workload *work, const row *row)
+{
+    *work = (workload){.row = row, .pieces = 1, .type = MPI_BYTE, .count = row->length};
+    work->piece_length = work->pitch = (size_t)row->length;
+    if (row->kind == STREAM) {
+        work->pieces = WINDOW;
+    } else if (row->kind == STRIDED) {
+        work->pieces = row->length / BLOCK;
+        work->piece_length = BLOCK;
+        work->pitch = STRIDE;
+        work->count = 1;
+        MPI_Type_vector(work->pieces, BLOCK / 8, STRIDE / 8, MPI_DOUBLE, &work->type);
+        MPI_Type_commit(&work->type);
+    } else if (row->kind != PING_PONG) {
+        work->pieces = POSTED;
+        shuffle(work->order, POSTED, 1);
+        for (int i = 0; row->kind == MATCH_REVERSED && i < POSTED; i++)
+            work->order[i] = POSTED - 1 - i;
+    }
+    CHECK(posix_memalign((void **)&work->bytes, 4 * KIB, (size_t)work->pieces * work->pitch) == 0);
+}
+
+static void wipe(const workload *work)
+{
+    memset(work->bytes, UNTOUCHED, (size_t)work->pieces * work->pitch);
+}
+
+/* Rank 0 starts with the data, and rank 1 with none. */
+static void load(const workload *work, int version)
+{
+    wipe(work);
+    for (int i = 0; rank == 0 && i < work->pieces; i++)
+        fill(piece(work, i), work->piece_length, seed_of(version, i));
+}
+
+static void verify(const workload *work, int version)
+{
+    for (int i = 0; i < work->pieces; i++) {
+        expect_pattern(piece(work, i), work->piece_length, seed_of(version, i));
+        for (size_t at = work->piece_length; at < work->pitch; at++)
+            CHECK(piece(work, i)[at] == UNTOUCHED);
+    }
+}
+
+static void pass(const workload *work, int from)
+{
+    if (rank == from)
+        MPI_Send(work->bytes, work->count, work->type, next, DATA_TAG, WORLD);
+    else
+        MPI_Recv(work->bytes, work->count, work->type, from, DATA_TAG, WORLD, MPI_STATUS_IGNORE);
+}
+
+static void signal_rank_0(void)
+{
+    if (rank == 0)
+        MPI_Recv(NULL, 0, MPI_BYTE, 1, SIGNAL_TAG, WORLD, MPI_STATUS_IGNORE);
+    else
+        MPI_Send(NULL, 0, MPI_BYTE, 0, SIGNAL_TAG, WORLD);
+}
+
+/* Each of these returns the seconds that one message took, as rank 0 saw it. */
+static double ping_pong(const workload *work, int repeats)
+{
+    double started = MPI_Wtime();
+    for (int i = 0; i < repeats; i++) {
+        pass(work, 0);
+        pass(work, 1);
+    }
+    return (MPI_Wtime() - started) / (2.0 * repeats);
+}
+
+static double stream(const workload *work, int repeats)
+{
+    double started = MPI_Wtime();
+    for (int repeat = 0; repeat < repeats; repeat++) {
+        for (int i = 0; i < WINDOW; i++)
+            if (rank == 0)
+                MPI_Isend(piece(work, i), work->count, MPI_BYTE, 1, DATA_TAG, WORLD, &requests[i]);
+            else
+                MPI_Irecv(piece(work, i), work->count, MPI_BYTE, 0, DATA_TAG, WORLD, &requests[i]);
+        MPI_Waitall(WINDOW, requests, MPI_STATUSES_IGNORE);
+        signal_rank_0();
+    }
+    return (MPI_Wtime() - started) / ((double)WINDOW * repeats);
+}
+
+/* Timed from when every receive is posted until every one is complete. */
+static double match(const workload *work, int repeats)
+{
+    double seconds = 0;
+    for (int repeat = 0; repeat < repeats; repeat++) {
+        for (int tag = 0; rank == 1 && tag < POSTED; tag++)
+            MPI_Irecv(piece(work, tag), work->count, MPI_BYTE, 0, tag, WORLD, &requests[tag]);
+        signal_rank_0();
+        double started = MPI_Wtime();
+        for (int i = 0; rank == 0 && i < POSTED; i++)
+            MPI_Send(piece(work, work->order[i]), work->count, MPI_BYTE, 1, work->order[i], WORLD);
+        if (rank == 1)
+            MPI_Waitall(POSTED, requests, MPI_STATUSES_IGNORE);
+        signal_rank_0();
+        seconds += MPI_Wtime() - started;
+    }
+    return seconds / ((double)POSTED * repeats);
+}
+
+static double run_batch(const workload *work, int repeats)
+{
+    switch (work->row->kind) {
+    case PING_PONG:
+    case STRIDED:
+        return ping_pong(work, repeats);
+    case STREAM:
+        return stream(work, repeats);
+    default:
+        return match(work, repeats);
+    }
+}
+
+static bool rank_0_says(bool answer)
+{
+    MPI_Bcast(&answer, 1, MPI_C_BOOL, 0, WORLD);
+    return answer;
+}
+
+/* Finds how many repeats fill `seconds`, which also warms caches and connections up. */
+static int calibrate(const workload *work, double seconds)
+{
+    run_batch(work, 1);
+    for (int repeats = 1;; repeats *= 2) {
+        double started = MPI_Wtime();
+        run_batch(work, repeats);
+        if (rank_0_says(MPI_Wtime() - started >= seconds))
+            return repeats;
+    }
+}
+
+static int ascending(const void *left, const void *right)
+{
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static double measure(const row *row, double seconds)
+{
+    static workload work;
+    double times[MAX_BATCHES];
+    int batches = 0;
+    prepare(&work, row);
+    load(&work, 0);
+    int repeats = calibrate(&work, seconds / 40);
+    verify(&work, 0);
+
+    load(&work, 1);
+    MPI_Barrier(WORLD);
+    double end = MPI_Wtime() + seconds;
+    do
+        times[batches++] = run_batch(&work, repeats);
+    while (rank_0_says(batches < MAX_BATCHES && MPI_Wtime() < end));
+    verify(&work, 1);
+
+    /* In a ping-pong rank 0 held the right bytes all along, so test the way back by itself. */
+    if (row->kind == PING_PONG || row->kind == STRIDED) {
+        if (rank == 0)
+            wipe(&work);
+        pass(&work, 1);
+        verify(&work, 1);
+    }
+    if (row->kind == STRIDED)
+        MPI_Type_free(&work.type);
+    free(work.bytes);
+    qsort(times, (size_t)batches, sizeof times[0], ascending);
+    return (times[(batches - 1) / 2] + times[batches / 2]) / 2;
+}
+
+int main(int argc, char **argv)
+{
+    start(MPI_THREAD_SINGLE);
+    CHECK(argc >= 2 && ranks == 2);
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        if (argc > 2 && !strstr(rows[i].name, argv[2]))
+            continue;
+        double seconds = measure(&rows[i], atof(argv[1]));
+        if (rank == 0)
+            printf("%s\t%.5f\n", rows[i].name, seconds * 1e6);
+    }
+    return finish();
+}

@@ -1,0 +1,87 @@
+//! Runs one MPI program, `tests/mpi/c/bench.c`, on Intact and on stock Open MPI in turns.
+
+mod report;
+mod sides;
+
+use std::process::ExitCode;
+
+use clap::{Parser, value_parser};
+
+use report::{Report, Timings};
+use sides::Side;
+
+/// Compares Intact with stock Open MPI, interleaving the two.
+#[derive(Parser)]
+struct Options {
+    /// How many times to run each side.
+    #[arg(long, default_value_t = 9, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+
+    /// Run only the rows whose names contain this text.
+    #[arg(long, value_name = "FILTER")]
+    rows: Option<String>,
+
+    /// What to run; the first is compared with the rest. Also: intact-no-checksum,
+    /// ob1-no-single-copy.
+    #[arg(long, default_value = "intact,ob1", value_delimiter = ',', value_parser = Side::named)]
+    sides: Vec<&'static Side>,
+
+    /// How long to time each row in each run.
+    #[arg(long, default_value_t = 150, value_parser = value_parser!(u32).range(1..))]
+    milliseconds: u32,
+
+    /// Print JSON, with every round's times, in place of Markdown.
+    #[arg(long)]
+    json: bool,
+
+    /// Fail unless Intact meets its targets against ob1 on the rows that ran.
+    #[arg(long)]
+    check: bool,
+}
+
+fn measure(options: &Options) -> Vec<Timings> {
+    let sides = &options.sides;
+    let filter = options.rows.as_deref().unwrap_or_default();
+    let mut timings: Vec<Timings> = Vec::new();
+    for round in 0..options.rounds as usize {
+        eprintln!("round {} of {}", round + 1, options.rounds);
+        // The order rotates, so that no side always runs first.
+        for side in (0..sides.len()).map(|turn| (round + turn) % sides.len()) {
+            let rows = sides[side].measure(filter, options.milliseconds);
+            if rows.is_empty() {
+                return Vec::new();
+            }
+            for (index, (row, microseconds)) in rows.into_iter().enumerate() {
+                if index == timings.len() {
+                    let by_side = vec![Vec::new(); sides.len()];
+                    timings.push(Timings { row, by_side });
+                }
+                timings[index].by_side[side].push(microseconds);
+            }
+        }
+    }
+    timings
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let timings = measure(&options);
+    if timings.is_empty() {
+        eprintln!("bench: --rows matches no row; try ping-pong, stream, rate, strided or matching");
+        return ExitCode::FAILURE;
+    }
+
+    let sides = options.sides.iter().map(|side| side.name).collect();
+    let report = Report::new(sides, options.rounds, timings);
+    if options.json {
+        let json = serde_json::to_string_pretty(&report).expect("a report is plain data");
+        println!("{json}");
+    } else {
+        print!("{report}");
+    }
+    if options.check && !report.met_targets() {
+        eprintln!("bench: a target was missed, or --sides did not compare intact with ob1");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

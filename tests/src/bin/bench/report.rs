@@ -1,0 +1,228 @@
+//! Turns timings into medians, ratios and verdicts.
+
+use std::{fmt, fs};
+
+use serde::Serialize;
+
+use crate::sides::{BASELINE, SUBJECT};
+
+const MEAN_TARGET: f64 = 1.3;
+/// Taking 10% longer than ob1.
+const SLOWEST_TARGET: f64 = 1.0 / 1.1;
+const MATCHING_TARGET: f64 = 50.0;
+
+/// One row's microseconds per message, by side and then by round.
+pub struct Timings {
+    pub row: String,
+    pub by_side: Vec<Vec<f64>>,
+}
+
+/// How many times as fast the first side was as another. Each ratio compares runs of one round,
+/// because the machine itself changes speed from round to round.
+#[derive(Serialize)]
+struct Speedup {
+    over: &'static str,
+    median: f64,
+    lowest: f64,
+    highest: f64,
+}
+
+#[derive(Serialize)]
+struct Row {
+    name: String,
+    median_microseconds: Vec<f64>,
+    speedups: Vec<Speedup>,
+    microseconds_by_round: Vec<Vec<f64>>,
+}
+
+#[derive(Serialize)]
+struct Target {
+    name: &'static str,
+    wanted: f64,
+    measured: f64,
+    met: bool,
+}
+
+/// Displays as Markdown.
+#[derive(Serialize)]
+pub struct Report {
+    cpu: String,
+    rounds: u32,
+    sides: Vec<&'static str>,
+    rows: Vec<Row>,
+    /// Of the speed-ups over each side but the first, without the matching rows.
+    geometric_means: Vec<Option<f64>>,
+    targets: Vec<Target>,
+}
+
+impl Row {
+    fn new(timings: Timings, sides: &[&'static str]) -> Self {
+        let by_side = timings.by_side;
+        let speedup = |(times, &over): (&Vec<f64>, _)| {
+            let ratios: Vec<_> = times.iter().zip(&by_side[0]).map(|(a, b)| a / b).collect();
+            Speedup {
+                over,
+                median: median(&ratios),
+                lowest: ratios.iter().copied().fold(f64::INFINITY, f64::min),
+                highest: ratios.iter().copied().fold(0.0, f64::max),
+            }
+        };
+        Self {
+            name: timings.row,
+            median_microseconds: by_side.iter().map(|times| median(times)).collect(),
+            speedups: by_side.iter().zip(sides).skip(1).map(speedup).collect(),
+            microseconds_by_round: by_side,
+        }
+    }
+
+    /// These rows have their own target, and would swamp the mean.
+    fn is_matching(&self) -> bool {
+        self.name.starts_with("matching")
+    }
+}
+
+impl Report {
+    pub fn new(sides: Vec<&'static str>, rounds: u32, timings: Vec<Timings>) -> Self {
+        let rows: Vec<_> = timings.into_iter().map(|t| Row::new(t, &sides)).collect();
+        let speedups = |other: usize, matching: bool| -> Vec<f64> {
+            let rows = rows.iter().filter(|row| row.is_matching() == matching);
+            rows.map(|row| row.speedups[other].median).collect()
+        };
+        let geometric_means: Vec<_> = (0..sides.len() - 1)
+            .map(|other| geometric_mean(&speedups(other, false)))
+            .collect();
+
+        let mut targets = Vec::new();
+        let baseline = sides[1..].iter().position(|&side| side == BASELINE);
+        if let Some(other) = baseline.filter(|_| sides[0] == SUBJECT) {
+            let worst = |matching| speedups(other, matching).into_iter().reduce(f64::min);
+            for (name, wanted, measured) in [
+                ("Geometric mean", MEAN_TARGET, geometric_means[other]),
+                ("Worst row", SLOWEST_TARGET, worst(false)),
+                ("Worst matching row", MATCHING_TARGET, worst(true)),
+            ] {
+                targets.extend(measured.map(|measured| Target {
+                    name,
+                    wanted,
+                    measured,
+                    met: measured >= wanted,
+                }));
+            }
+        }
+        Self {
+            cpu: cpu_model().unwrap_or_else(|| "unknown CPU".into()),
+            rounds,
+            sides,
+            rows,
+            geometric_means,
+            targets,
+        }
+    }
+
+    /// False too if no target was measured.
+    pub fn met_targets(&self) -> bool {
+        !self.targets.is_empty() && self.targets.iter().all(|target| target.met)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sides = &self.sides;
+        writeln!(f, "{}. Medians of {} rounds.", self.cpu, self.rounds)?;
+        writeln!(f, "Times are per message, one way.\n")?;
+        write!(f, "| Row |")?;
+        for side in sides {
+            write!(f, " {side}, µs |")?;
+        }
+        for side in &sides[1..] {
+            write!(f, " Speed-up over {side} (range) |")?;
+        }
+        writeln!(f, "\n|---|{}", "---:|".repeat(2 * sides.len() - 1))?;
+
+        for row in &self.rows {
+            write!(f, "| {} |", row.name)?;
+            for &time in &row.median_microseconds {
+                write!(f, " {} |", three_digits(time))?;
+            }
+            for speedup in &row.speedups {
+                let [median, lowest, highest] =
+                    [speedup.median, speedup.lowest, speedup.highest].map(three_digits);
+                write!(f, " {median} ({lowest}–{highest}) |")?;
+            }
+            writeln!(f)?;
+        }
+        let blanks = " |".repeat(sides.len());
+        write!(f, "| Geometric mean, without matching |{blanks}")?;
+        for mean in &self.geometric_means {
+            write!(f, " {} |", mean.map(three_digits).unwrap_or_default())?;
+        }
+        writeln!(f, "\n")?;
+
+        for target in &self.targets {
+            writeln!(
+                f,
+                "- {}: {:.2} times as fast as {BASELINE}, against a target of {:.2}: {}",
+                target.name,
+                target.measured,
+                target.wanted,
+                if target.met { "met" } else { "MISSED" }
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn three_digits(value: f64) -> String {
+    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
+    format!("{value:.decimals$}")
+}
+
+fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
+}
+
+fn geometric_mean(values: &[f64]) -> Option<f64> {
+    let logarithms: f64 = values.iter().map(|value| value.ln()).sum();
+    (!values.is_empty()).then(|| (logarithms / values.len() as f64).exp())
+}
+
+fn cpu_model() -> Option<String> {
+    let info = fs::read_to_string("/proc/cpuinfo").ok()?;
+    let line = info.lines().find(|line| line.starts_with("model name"))?;
+    Some(line.split_once(':')?.1.trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Intact takes 1 µs in every row.
+    fn against_ob1(rows: &[(&str, f64)]) -> Report {
+        let timings = rows.iter().map(|&(row, ob1)| Timings {
+            row: row.into(),
+            by_side: vec![vec![1.0], vec![ob1]],
+        });
+        Report::new(vec![SUBJECT, BASELINE], 1, timings.collect())
+    }
+
+    #[test]
+    fn each_target_can_be_missed_alone() {
+        assert!(against_ob1(&[("a", 0.95), ("b", 2.0), ("matching", 60.0)]).met_targets());
+        assert!(!against_ob1(&[("a", 1.0), ("b", 1.5), ("matching", 60.0)]).met_targets());
+        assert!(!against_ob1(&[("a", 0.85), ("b", 9.0), ("matching", 60.0)]).met_targets());
+        assert!(!against_ob1(&[("a", 2.0), ("b", 2.0), ("matching", 40.0)]).met_targets());
+    }
+
+    #[test]
+    fn ratios_pair_runs_of_the_same_round() {
+        let timings = Timings {
+            row: "a".into(),
+            by_side: vec![vec![1.0, 4.0, 2.0], vec![3.0, 8.0, 2.0]],
+        };
+        let speedup = &Row::new(timings, &[SUBJECT, BASELINE]).speedups[0];
+        let figures = [speedup.lowest, speedup.median, speedup.highest];
+        assert_eq!(figures, [1.0, 2.0, 3.0]);
+    }
+}

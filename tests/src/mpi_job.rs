@@ -1,0 +1,166 @@
+//! Runs one MPI job under a time limit.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::mpi_build::{intact_command, work_dir};
+use crate::mpi_outcome::Outcome;
+
+/// Only a hang should reach this: jobs take seconds.
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+const TIME_TO_STOP: Duration = Duration::from_secs(5);
+
+/// A job to run, in an empty folder and with none of the caller's Intact settings.
+#[derive(Debug)]
+#[must_use]
+pub struct Job {
+    command: Command,
+    time_limit: Duration,
+}
+
+impl Job {
+    /// `intact run -n RANKS`. Add `mpirun` options, then the program.
+    pub fn on_intact(ranks: usize) -> Self {
+        Self::new(intact_command()).arg("run").ranks(ranks)
+    }
+
+    /// `mpirun -n RANKS` on stock Open MPI's ob1 over shared memory.
+    pub fn on_ob1(ranks: usize) -> Self {
+        Self::new("mpirun")
+            .ranks(ranks)
+            .mca("pml", "ob1")
+            .mca("btl", "self,vader")
+    }
+
+    /// A shell script, in which `$intact` is the command and further arguments are `$1` onwards.
+    pub fn shell(script: &str) -> Self {
+        Self::new("sh")
+            .args(["-ec", script, "sh"])
+            .env("intact", intact_command())
+    }
+
+    fn new(program: impl AsRef<OsStr>) -> Self {
+        let mut command = Command::new(program);
+        for (name, _) in env::vars_os() {
+            let text = name.to_string_lossy();
+            if text.starts_with("INTACT_") || text.starts_with("OMPI_MCA_pml") {
+                command.env_remove(name);
+            }
+        }
+        command
+            .env("OMPI_ALLOW_RUN_AS_ROOT", "1")
+            .env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
+            .env("OMPI_MCA_rmaps_base_oversubscribe", "1")
+            .env("XDG_CACHE_HOME", work_dir().join("cache"));
+        Self {
+            command,
+            time_limit: TIME_LIMIT,
+        }
+    }
+
+    fn ranks(self, ranks: usize) -> Self {
+        self.args(["-n", &ranks.to_string()])
+    }
+
+    /// Adds an argument.
+    pub fn arg(self, argument: impl AsRef<OsStr>) -> Self {
+        self.args([argument])
+    }
+
+    /// Adds arguments.
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.args(arguments);
+        self
+    }
+
+    /// Sets an MCA parameter. It must come before the program.
+    pub fn mca(self, name: &str, value: &str) -> Self {
+        self.args(["--mca", name, value])
+    }
+
+    /// Sets an environment variable.
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    /// Replaces the time after which the job counts as hung.
+    pub fn time_limit(mut self, time_limit: Duration) -> Self {
+        self.time_limit = time_limit;
+        self
+    }
+
+    /// Runs the job to its end, and panics if it hangs.
+    #[track_caller]
+    pub fn run(mut self) -> Outcome {
+        // Ranks spin, so jobs take turns, across test processes too.
+        let turn = create(&work_dir().join("job.lock"));
+        turn.lock().expect("the target folder supports file locks");
+
+        // Files rather than pipes, which a stray rank could hold open for ever.
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        let [stdout, stderr] = ["stdout", "stderr"].map(|name| folder.path().join(name));
+        let command = format!("{:?}", self.command);
+        let mut child = self
+            .command
+            .current_dir(&folder)
+            .stdin(Stdio::null())
+            .stdout(create(&stdout))
+            .stderr(create(&stderr))
+            .process_group(0)
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot start {command}: {error}"));
+
+        let in_time = wait_for(&mut child, self.time_limit);
+        let outcome = Outcome {
+            command,
+            status: in_time.unwrap_or_else(|| stop(&mut child)),
+            stdout: read(&stdout),
+            stderr: read(&stderr),
+        };
+        let limit = self.time_limit;
+        assert!(
+            in_time.is_some(),
+            "still running after {limit:?}\n{outcome}"
+        );
+        outcome
+    }
+}
+
+fn create(path: &Path) -> File {
+    File::create(path).unwrap_or_else(|error| panic!("cannot create {}: {error}", path.display()))
+}
+
+fn read(path: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(path).expect("the job's output file")).into_owned()
+}
+
+fn wait_for(child: &mut Child, limit: Duration) -> Option<ExitStatus> {
+    let deadline = Instant::now() + limit;
+    loop {
+        let status = child.try_wait().expect("the job is our child");
+        if status.is_some() || Instant::now() >= deadline {
+            return status;
+        }
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Each rank leads a process group of its own, so `mpirun` first gets the chance to end them.
+fn stop(child: &mut Child) -> ExitStatus {
+    let group = Pid::from_child(child);
+    // An error means that the group has just gone.
+    let _ = kill_process_group(group, Signal::TERM);
+    wait_for(child, TIME_TO_STOP).unwrap_or_else(|| {
+        let _ = kill_process_group(group, Signal::KILL);
+        child.wait().expect("the job is our child")
+    })
+}
