@@ -1,0 +1,88 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Moves to the checkout's root and installs what is missing.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+target_dir=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+export CARGO_TARGET_DIR=$target_dir
+
+# Containers often have only root, whom mpirun otherwise refuses, and few cores.
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export OMPI_MCA_rmaps_base_oversubscribe=1
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+die() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+have() {
+    command -v "$1" >/dev/null
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif have sudo; then
+        sudo "$@"
+    else
+        die "there is no sudo here; as root, run: $*"
+    fi
+}
+
+need_packages() {
+    if ! have dpkg-query || ! have apt-get; then
+        say "Not Debian or Ubuntu, so assuming that the equivalents of these are installed: $*"
+        return
+    fi
+    local package missing=()
+    for package; do
+        if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed* ]]; then
+            missing+=("$package")
+        fi
+    done
+    ((${#missing[@]})) || return 0
+    say "Installing missing packages: ${missing[*]}"
+    as_root apt-get update -qq >&2 || say "apt-get update failed, so using the lists at hand"
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+rust_is_at_least() {
+    local version
+    version=$(cargo --version 2>/dev/null | cut -d ' ' -f 2) || return
+    [[ -n $version ]] && printf '%s\n' "$1" "$version" | sort --check=quiet --version-sort
+}
+
+# Leaves the user's default toolchain and shell profile as they are.
+need_rust() {
+    local wanted
+    wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+    rust_is_at_least "$wanted" && return
+    PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+    rust_is_at_least "$wanted" && return
+
+    local advice="Intact needs Rust $wanted or later: install it from https://rustup.rs and try again"
+    if ! have rustup; then
+        say "Found no Rust $wanted or later, so installing rustup in ${CARGO_HOME:-$HOME/.cargo}"
+        need_packages ca-certificates curl
+        curl --proto '=https' --tlsv1.2 -sSf https://sh.rustup.rs |
+            sh -s -- -y --no-modify-path --default-toolchain "$wanted" >&2 || die "$advice"
+    else
+        say "Found no default Rust $wanted or later, so using rustup's $wanted for this run"
+        rustup toolchain install "$wanted" --no-self-update >&2 || die "$advice"
+    fi
+    export RUSTUP_TOOLCHAIN=$wanted
+    rust_is_at_least "$wanted" || die "$advice"
+}
+
+need_mpi() {
+    need_packages build-essential openmpi-bin libopenmpi-dev "$@"
+}
+
+# The mpi crate generates its bindings with libclang.
+need_mpi_crate() {
+    need_mpi libclang-dev pkg-config "$@"
+}
