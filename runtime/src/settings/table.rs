@@ -8,6 +8,8 @@ use intact_crc::Algorithm;
 use super::parse::{self, GIB, KIB, MIB};
 use super::{Definition, Transports};
 
+const HOUR: Duration = Duration::from_secs(3600);
+
 /// Makes a field of `Settings`, its default and its `Definition` out of each entry.
 macro_rules! settings {
     ($($name:ident: $type:ty {
@@ -68,13 +70,13 @@ settings! {
     }
     eager_limit: Option<usize> {
         default: "auto",
-        help: "The largest message to send without waiting for its receive. Each transport caps it.",
+        help: "The largest message to send without waiting for its receive. Transports cap it.",
         accepts: "auto, or a size from 0 to 1MiB, such as 4k, 4KiB or 4096",
         parse: |text| parse::auto_or_size(text, 0..=MIB),
     }
     fragment_size: Option<usize> {
         default: "auto",
-        help: "The size of the fragments of a large message. Each transport caps it.",
+        help: "The size of the fragments of a large message. Transports cap it.",
         accepts: "auto, or a size from 64 to 1MiB, such as 16k, 16KiB or 16384",
         parse: |text| parse::auto_or_size(text, 64..=MIB),
     }
@@ -88,7 +90,7 @@ settings! {
         default: "30s",
         help: "How long no path to a peer may work before that is an error.",
         accepts: "a time from 1ms to 1000h, such as 500ms, 30s, 2m or plain seconds",
-        parse: |text| parse::time(text, Duration::from_millis(1)..=Duration::from_secs(1000 * 3600)),
+        parse: |text| parse::time(text, Duration::from_millis(1)..=1000 * HOUR),
     }
     faults: Option<FaultPlan> {
         default: "off",
