@@ -1,1 +1,28 @@
 //! Internal to Intact, with no stable API: the shared-memory transport.
+//!
+//! Each process owns one segment. It holds the process's card, a doorbell, a pool of blocks for
+//! bulk payloads, and a ring for each peer that it sends to. `geometry` has the layout, `record`
+//! the format of a ring, and `writer` and `reader` its two ends.
+//!
+//! Any shared word may change at any time. So the truth is private: shared words are hints that
+//! check themselves, and their owners write them again when in doubt. Damage may cost frames,
+//! which the PML resends, but never causes a stray access or a lasting stall.
+
+mod address;
+mod doorbell;
+mod geometry;
+mod inbox;
+#[allow(unsafe_code)]
+mod mapping;
+mod memory;
+mod outbox;
+mod pool;
+mod reader;
+mod record;
+mod seal;
+mod segment;
+mod transport;
+mod writer;
+
+pub use segment::SetupError;
+pub use transport::SharedMemory;

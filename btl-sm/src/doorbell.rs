@@ -1,0 +1,113 @@
+//! How peers get a process's attention: a bell to wake a ring, and knocks to announce a new one.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use intact_btl::Card;
+use intact_crc::WordCrc;
+
+use crate::geometry::{BELL_AT, DOORBELL_BYTES, SLOT_BYTES, SLOTS, SLOTS_AT};
+use crate::mapping::Mapping;
+use crate::memory::Memory;
+
+/// Senders share this many bits of the bell.
+pub const SENDER_BITS: usize = 63;
+/// The bit of the bell that announces a knock.
+pub const KNOCKED: u64 = 1 << SENDER_BITS;
+
+/// The number of the bit that `sender` rings.
+pub fn bit_of(sender: &Card) -> usize {
+    sender.identity.rank as usize % SENDER_BITS
+}
+
+/// A request to attach to a ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Knock {
+    pub token: u64,
+    pub pid: u32,
+    pub fd: u32,
+    pub ring: u32,
+    /// Zero, until the doorbell's owner answers with the error number that stops it.
+    pub refusal: u32,
+}
+
+/// A process's doorbell, as it or a peer sees it.
+#[derive(Debug)]
+pub struct Doorbell {
+    memory: Mapping<DOORBELL_BYTES>,
+    /// The owner's token, which every knock's check covers.
+    pub token: u64,
+}
+
+impl Doorbell {
+    pub fn new(memory: Mapping<DOORBELL_BYTES>, token: u64) -> Self {
+        Self { memory, token }
+    }
+
+    #[cold]
+    pub fn ring(&self, bits: u64) {
+        // Pairs with the swap in `silence`.
+        self.memory.word(BELL_AT).fetch_or(bits, Release);
+    }
+
+    #[inline(always)]
+    pub fn is_ringing(&self) -> bool {
+        self.memory.load(BELL_AT, Relaxed) != 0
+    }
+
+    /// Clears the bell, and returns the bits that were rung.
+    pub fn silence(&self) -> u64 {
+        self.memory.word(BELL_AT).swap(0, Acquire)
+    }
+
+    /// The first empty slot from one that `seed` picks, or that one if all are taken.
+    pub fn pick_slot(&self, seed: [u64; 2]) -> usize {
+        let first = WordCrc::new().of(0, seed) as usize % SLOTS;
+        (first..SLOTS)
+            .chain(0..first)
+            .find(|&slot| self.is_empty(slot))
+            .unwrap_or(first)
+    }
+
+    pub fn is_empty(&self, slot: usize) -> bool {
+        self.memory.load(word_at(slot, 3), Relaxed) == 0
+    }
+
+    pub fn clear(&self, slot: usize) {
+        self.memory.store(word_at(slot, 3), 0, Relaxed);
+    }
+
+    /// Knocks that collide spoil each other's check, and are repeated.
+    pub fn write(&self, slot: usize, knock: Knock) {
+        let pair = |low, high| u64::from(high) << 32 | u64::from(low);
+        let process = pair(knock.pid, knock.fd);
+        let request = pair(knock.ring, knock.refusal);
+        let check = self.check([knock.token, process, request]);
+        for (index, word) in [knock.token, process, request, check]
+            .into_iter()
+            .enumerate()
+        {
+            self.memory.store(word_at(slot, index), word, Release);
+        }
+    }
+
+    pub fn read(&self, slot: usize) -> Option<Knock> {
+        let [check, request, process, token] =
+            [3, 2, 1, 0].map(|index| self.memory.load(word_at(slot, index), Acquire));
+        (check == self.check([token, process, request])).then_some(Knock {
+            token,
+            pid: process as u32,
+            fd: (process >> 32) as u32,
+            ring: request as u32,
+            refusal: (request >> 32) as u32,
+        })
+    }
+
+    /// Never zero, which marks an empty slot.
+    fn check(&self, [token, process, request]: [u64; 3]) -> u64 {
+        1 << 32 | u64::from(WordCrc::new().of(0, [self.token, token, process, request]))
+    }
+}
+
+fn word_at(slot: usize, index: usize) -> usize {
+    SLOTS_AT + slot * SLOT_BYTES + index * size_of::<u64>()
+}

@@ -1,0 +1,99 @@
+//! Every size, offset and interval of the transport. Peers must agree on the sizes and offsets.
+
+use std::time::Duration;
+
+use intact_btl::{Card, HEADER_BYTES, Tuning};
+
+/// A cache line, and the unit of a ring.
+pub const LINE_BYTES: usize = 64;
+/// The lines of a ring.
+pub const RING_LINES: u32 = 1024;
+/// The longest payload that travels in the ring by choice. Longer ones take a block.
+pub const INLINE_LIMIT: usize = 4096;
+/// The size of a block, and so of the largest payload.
+pub const BLOCK_BYTES: usize = 32 << 10;
+/// The blocks of a pool.
+pub const POOL_BLOCKS: usize = 64;
+/// The most blocks that one peer may hold.
+pub const BLOCKS_PER_PEER: usize = POOL_BLOCKS / 2;
+/// The most frames that one poll takes from one ring.
+pub const POLL_BATCH: usize = 16;
+/// How many of the oldest stamps a writer in doubt checks.
+pub const RESTAMP_BATCH: usize = 32;
+
+/// A writer first doubts after this long without progress.
+pub const FIRST_DOUBT: Duration = Duration::from_micros(50);
+/// The longest pause between doubts.
+pub const LONGEST_DOUBT: Duration = Duration::from_millis(4);
+/// A ring that is idle for this long is no longer polled.
+pub const IDLE_LIMIT: Duration = Duration::from_millis(5);
+/// How often to look at every peer.
+pub const SWEEP_INTERVAL: Duration = Duration::from_millis(50);
+
+/// What suits every link.
+pub const TUNING: Tuning = Tuning {
+    tier: 1,
+    latency: Duration::from_nanos(100),
+    bandwidth: 10_000_000_000,
+    patience: Duration::from_micros(200),
+    max_payload: BLOCK_BYTES,
+    eager_limit: 8 << 10,
+    min_fragment: 4 << 10,
+    max_fragment: BLOCK_BYTES,
+    head_start: 64 << 10,
+    window: 1 << 20,
+    direct_from: usize::MAX,
+};
+
+/// Keeps words with different writers apart, on CPUs that fetch lines in pairs too.
+const APART: usize = 2 * LINE_BYTES;
+
+// A record's first line.
+pub const HEADER_AT: usize = size_of::<u64>();
+pub const SHORT_PAYLOAD_AT: usize = HEADER_AT + HEADER_BYTES;
+pub const SHORT_LIMIT: usize = LINE_BYTES - SHORT_PAYLOAD_AT;
+
+// A ring: its lines, then three control words.
+/// How far the reader has come.
+pub const CURSOR_AT: usize = RING_LINES as usize * LINE_BYTES + APART;
+/// Not zero if the reader wants the bell rung.
+pub const ASLEEP_AT: usize = CURSOR_AT + APART;
+/// The writer's oldest outstanding position.
+pub const FLOOR_AT: usize = ASLEEP_AT + APART;
+pub const RING_BYTES: usize = FLOOR_AT + APART;
+
+// A doorbell: the bell, then the slots for knocks.
+pub const BELL_AT: usize = 0;
+pub const SLOTS_AT: usize = APART;
+pub const SLOT_BYTES: usize = 32;
+pub const SLOTS: usize = (DOORBELL_BYTES - SLOTS_AT) / SLOT_BYTES;
+pub const DOORBELL_BYTES: usize = 8 << 10;
+
+pub const POOL_BYTES: usize = POOL_BLOCKS * BLOCK_BYTES;
+/// An encoded card after its length.
+pub const CARD_BYTES: usize = size_of::<u16>() + Card::MAX_BYTES;
+
+// A segment. The gaps between its parts take no memory.
+pub const CARD_OFFSET: u64 = 0;
+pub const DOORBELL_OFFSET: u64 = CARD_OFFSET + whole_pages(CARD_BYTES);
+pub const POOL_OFFSET: u64 = DOORBELL_OFFSET + whole_pages(DOORBELL_BYTES);
+
+/// Where ring number `ring` starts in its segment.
+pub const fn ring_offset(ring: u32) -> u64 {
+    POOL_OFFSET + whole_pages(POOL_BYTES) + ring as u64 * whole_pages(RING_BYTES)
+}
+
+/// Rounds up to the largest page size in common use.
+const fn whole_pages(bytes: usize) -> u64 {
+    bytes.next_multiple_of(64 << 10) as u64
+}
+
+const _: () = {
+    assert!(RING_LINES.is_power_of_two(), "positions wrap at 2^32");
+    assert!(BLOCK_BYTES.is_multiple_of(LINE_BYTES));
+    assert!(
+        2 * BLOCK_BYTES <= RING_LINES as usize * LINE_BYTES,
+        "an empty ring takes the largest payload at any position"
+    );
+    assert!(INLINE_LIMIT <= BLOCK_BYTES);
+};

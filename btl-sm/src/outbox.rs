@@ -1,0 +1,232 @@
+//! The rings that a process writes. Only those with outstanding records are looked after.
+
+use std::time::Duration;
+
+use intact_btl::{Full, LinkId, RawHeader, Time};
+use intact_mem::Sink;
+
+use crate::doorbell::{Doorbell, KNOCKED, Knock};
+use crate::geometry::{FIRST_DOUBT, LONGEST_DOUBT};
+use crate::mapping::{PoolMapping, RingMapping};
+use crate::pool::Pool;
+use crate::record::Descriptor;
+use crate::writer::Writer;
+
+/// A wait for the reader to move.
+#[derive(Clone, Copy, Debug)]
+struct Wait {
+    progress: u32,
+    pause: Duration,
+    until: Time,
+}
+
+#[derive(Debug)]
+struct Outbound {
+    writer: Writer<RingMapping>,
+    /// Whether it is in `Outbox::watched`.
+    watched: bool,
+    wait: Option<Wait>,
+    /// The reader's doorbell.
+    doorbell: Doorbell,
+    /// The bit to ring there.
+    bell: u64,
+    knock: Knock,
+    /// Where the last knock went.
+    slot: usize,
+    knocks: u64,
+    /// The error number with which the reader last refused to attach.
+    refusal: Option<u32>,
+}
+
+impl Outbound {
+    fn knock(&mut self) {
+        let found = self.doorbell.read(self.slot);
+        if found != Some(self.knock) {
+            if let Some(answer) = found.filter(|found| found.token == self.knock.token) {
+                self.refusal = Some(answer.refusal);
+                self.doorbell.clear(self.slot);
+            }
+            self.knocks += 1;
+            self.slot = self.doorbell.pick_slot([self.knock.token, self.knocks]);
+            self.doorbell.write(self.slot, self.knock);
+        }
+        self.doorbell.ring(KNOCKED);
+    }
+
+    /// Whether the reader has stood still for too long. The pause doubles each time it has.
+    fn is_in_doubt(&mut self, now: Time) -> bool {
+        let progress = self.writer.progress();
+        let (doubt, pause) = match self.wait.filter(|wait| wait.progress == progress) {
+            Some(wait) if now < wait.until => return false,
+            Some(wait) => (true, LONGEST_DOUBT.min(2 * wait.pause)),
+            None => (false, FIRST_DOUBT),
+        };
+        self.wait = Some(Wait {
+            progress,
+            pause,
+            until: now.saturating_add(pause),
+        });
+        doubt
+    }
+}
+
+#[derive(Debug)]
+pub struct Outbox {
+    /// By link. A peer that has ended leaves a gap.
+    rings: Vec<Option<Outbound>>,
+    pool: Pool<PoolMapping>,
+    /// The links whose readers may not have taken everything.
+    watched: Vec<LinkId>,
+    last_tick: Time,
+}
+
+impl Outbox {
+    pub fn new(pool: PoolMapping) -> Self {
+        Self {
+            rings: Vec::new(),
+            pool: Pool::new(pool),
+            watched: Vec::new(),
+            last_tick: Time::ZERO,
+        }
+    }
+
+    /// The link that [`Outbox::add`] makes next.
+    pub fn next_link(&self) -> LinkId {
+        LinkId(self.rings.len() as u32)
+    }
+
+    /// Takes a new ring, and announces it at its reader's `doorbell`.
+    pub fn add(
+        &mut self,
+        writer: Writer<RingMapping>,
+        doorbell: Doorbell,
+        bit: usize,
+        knock: Knock,
+    ) {
+        let mut outbound = Outbound {
+            writer,
+            watched: true,
+            wait: None,
+            doorbell,
+            bell: 1 << bit,
+            knock,
+            slot: 0,
+            knocks: 0,
+            refusal: None,
+        };
+        outbound.knock();
+        self.watched.push(self.next_link());
+        self.rings.push(Some(outbound));
+        // Sending must not allocate.
+        self.watched.reserve(self.rings.len() - self.watched.len());
+    }
+
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        link: LinkId,
+        len: usize,
+        fill: impl FnOnce(Sink<'_>) -> RawHeader,
+    ) -> Result<(), Full> {
+        let mut outbound = find(&mut self.rings, link).ok_or(Full)?;
+        let descriptor = match outbound.writer.reserve(len, &mut self.pool) {
+            Some(descriptor) => descriptor,
+            None => {
+                let descriptor = self.make_room(link, len).ok_or(Full)?;
+                outbound = find(&mut self.rings, link).ok_or(Full)?;
+                descriptor
+            }
+        };
+        outbound.writer.publish(descriptor, &mut self.pool, fill);
+        if outbound.writer.reader_sleeps() {
+            outbound.doorbell.ring(outbound.bell);
+        }
+        if !outbound.watched {
+            watch(outbound, link, &mut self.watched);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn make_room(&mut self, link: LinkId, len: usize) -> Option<Descriptor> {
+        let writer = &mut find(&mut self.rings, link)?.writer;
+        writer.reclaim(&mut self.pool);
+        if let Some(descriptor) = writer.reserve(len, &mut self.pool) {
+            return Some(descriptor);
+        }
+        if self.pool.free_blocks() == 0 {
+            for &other in &self.watched {
+                if let Some(other) = find(&mut self.rings, other)
+                    && other.writer.holds_blocks()
+                {
+                    other.writer.reclaim(&mut self.pool);
+                }
+            }
+        }
+        let writer = &mut find(&mut self.rings, link)?.writer;
+        writer.reserve_anywhere(len, &mut self.pool)
+    }
+
+    /// Reclaims, and repeats whatever a reader that stands still may have missed. Returns whether
+    /// it knocked, in which case the card is in doubt too.
+    pub fn tick(&mut self, now: Time) -> bool {
+        // When ticks are rare, doubting at once costs little and saves a long wait.
+        let rare = now.saturating_sub(self.last_tick) >= LONGEST_DOUBT;
+        self.last_tick = now;
+        let mut knocked = false;
+        self.watched.retain(|&link| {
+            let Some(outbound) = find(&mut self.rings, link) else {
+                return false;
+            };
+            outbound.writer.reclaim(&mut self.pool);
+            if outbound.writer.is_consumed() {
+                outbound.watched = false;
+                outbound.wait = None;
+            } else if outbound.is_in_doubt(now) || rare {
+                outbound.writer.write_again();
+                outbound.doorbell.ring(outbound.bell);
+                if !outbound.writer.is_attached() {
+                    outbound.knock();
+                    knocked = true;
+                }
+            }
+            outbound.watched
+        });
+        knocked
+    }
+
+    /// Whether the reader has taken all that was sent on `link`.
+    pub fn is_consumed(&mut self, link: LinkId) -> bool {
+        let Some(outbound) = find(&mut self.rings, link) else {
+            return false;
+        };
+        if outbound.watched {
+            outbound.writer.reclaim(&mut self.pool);
+        }
+        outbound.writer.is_consumed()
+    }
+
+    /// The error number that keeps the reader of `link` from attaching.
+    pub fn refusal(&mut self, link: LinkId) -> Option<u32> {
+        let outbound = find(&mut self.rings, link)?;
+        outbound.refusal.filter(|_| !outbound.writer.is_attached())
+    }
+
+    /// Frees the blocks and mappings of a link whose peer has ended.
+    pub fn close(&mut self, link: LinkId) {
+        if let Some(mut outbound) = self.rings.get_mut(link.0 as usize).and_then(Option::take) {
+            outbound.writer.abandon(&mut self.pool);
+        }
+    }
+}
+
+#[inline(always)]
+fn find(rings: &mut [Option<Outbound>], link: LinkId) -> Option<&mut Outbound> {
+    rings.get_mut(link.0 as usize)?.as_mut()
+}
+
+#[cold]
+fn watch(outbound: &mut Outbound, link: LinkId, watched: &mut Vec<LinkId>) {
+    outbound.watched = true;
+    watched.push(link);
+}

@@ -1,0 +1,101 @@
+//! The receiving end of a ring.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use intact_btl::{Flow, Frame, RailId};
+
+use crate::geometry::{ASLEEP_AT, CURSOR_AT, FLOOR_AT, HEADER_AT, POLL_BATCH};
+use crate::memory::Memory;
+use crate::record::{CURSOR, Descriptor, FLOOR, Place, is_ahead, line_at};
+use crate::seal::Key;
+
+/// Takes records from a peer's ring `M`, and their bulk payloads from its pool `P`.
+#[derive(Debug)]
+pub struct Reader<M, P> {
+    ring: M,
+    pool: P,
+    key: Key,
+    position: u32,
+    rail: RailId,
+}
+
+impl<M: Memory, P: Memory> Reader<M, P> {
+    pub fn new(ring: M, pool: P, key: Key, start: u32, rail: RailId) -> Self {
+        Self {
+            ring,
+            pool,
+            key,
+            position: start,
+            rail,
+        }
+    }
+
+    /// Delivers a batch of frames. Returns the last answer, if there was any frame.
+    #[inline(always)]
+    pub fn poll(&mut self, deliver: &mut impl FnMut(Frame<'_>) -> Flow) -> Option<Flow> {
+        let mut descriptor = self.next_record()?;
+        let mut budget = POLL_BATCH;
+        loop {
+            let (place, span) = descriptor.layout(self.position);
+            let payload = match place {
+                Place::Ring(at) => self.ring.source(at, descriptor.len()),
+                Place::Pool(at) => self.pool.source(at, descriptor.len()),
+            };
+            let flow = deliver(Frame {
+                rail: self.rail,
+                header: self.ring.read_header(line_at(self.position) + HEADER_AT),
+                payload: payload.into(),
+            });
+            self.position = self.position.wrapping_add(span);
+            budget -= 1;
+            let more = flow == Flow::Continue && budget != 0;
+            let next = if more { self.next_record() } else { None };
+            // The writer may be waiting for a block, while lines can go back in batches.
+            if next.is_none() || matches!(place, Place::Pool(_)) {
+                self.publish_cursor();
+            }
+            match next {
+                Some(next) => descriptor = next,
+                None => return Some(flow),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn next_record(&self) -> Option<Descriptor> {
+        // Pairs with the store of the stamp in `Writer::publish`.
+        let stamp = self.ring.load(line_at(self.position), Acquire);
+        Descriptor::from_bits(self.key.open(self.position, stamp)?)
+    }
+
+    #[inline(always)]
+    fn publish_cursor(&self) {
+        // Pairs with the load in `Writer::reclaim`.
+        let cursor = self.key.seal(CURSOR, self.position);
+        self.ring.store(CURSOR_AT, cursor, Release);
+    }
+
+    /// Follows a writer that has reset the ring, and mends the reader's own words.
+    pub fn mend(&mut self, asleep: bool) {
+        if let Some(floor) = self.key.open(FLOOR, self.ring.load(FLOOR_AT, Relaxed))
+            && is_ahead(floor, self.position)
+        {
+            self.position = floor;
+        }
+        if self.key.open(CURSOR, self.ring.load(CURSOR_AT, Relaxed)) != Some(self.position) {
+            self.publish_cursor();
+        }
+        // All ones, so that no few flipped bits hide a sleeper.
+        let word = if asleep { u64::MAX } else { 0 };
+        self.ring.restore(ASLEEP_AT, word, Relaxed);
+    }
+
+    pub fn has_record(&self) -> bool {
+        self.next_record().is_some()
+    }
+
+    /// A number that changes with each record taken.
+    pub fn progress(&self) -> u32 {
+        self.position
+    }
+}

@@ -1,0 +1,111 @@
+//! The format of a ring.
+//!
+//! A position counts lines, and wraps at 2^32. A record's first line holds its stamp, the header
+//! and a short payload. The stamp is the record's descriptor, sealed with its position, so one
+//! left from an earlier lap fails its check and nothing needs clearing.
+
+use crate::geometry::{
+    BLOCK_BYTES, LINE_BYTES, POOL_BLOCKS, RING_LINES, SHORT_LIMIT, SHORT_PAYLOAD_AT,
+};
+
+/// The context that seals a cursor.
+pub const CURSOR: u32 = u32::from_le_bytes(*b"curs");
+/// The context that seals a floor.
+pub const FLOOR: u32 = u32::from_le_bytes(*b"flor");
+
+const LEN_BITS: u32 = 21;
+/// Places start at 1, so that zeroed memory describes nothing.
+const IN_RING: u32 = 1;
+const FIRST_BLOCK: u32 = 2;
+const PLACES_END: u32 = FIRST_BLOCK + POOL_BLOCKS as u32;
+const _: () = assert!(BLOCK_BYTES < 1 << LEN_BITS && PLACES_END <= 1 << (32 - LEN_BITS));
+
+/// A payload's length, and whether it lies in the ring or in which block.
+#[derive(Clone, Copy, Debug)]
+pub struct Descriptor(u32);
+
+/// The offset of a payload.
+#[derive(Clone, Copy, Debug)]
+pub enum Place {
+    Ring(usize),
+    Pool(usize),
+}
+
+impl Descriptor {
+    #[inline(always)]
+    pub const fn in_ring(len: usize) -> Self {
+        Self(IN_RING << LEN_BITS | len as u32)
+    }
+
+    #[inline(always)]
+    pub fn in_block(len: usize, block: u32) -> Self {
+        Self((FIRST_BLOCK + block) << LEN_BITS | len as u32)
+    }
+
+    /// Refuses bits that point out of bounds, since damage passes a check now and then.
+    #[inline(always)]
+    pub fn from_bits(bits: u32) -> Option<Self> {
+        let placed = (IN_RING..PLACES_END).contains(&(bits >> LEN_BITS));
+        (placed && Self(bits).len() <= BLOCK_BYTES).then_some(Self(bits))
+    }
+
+    #[inline(always)]
+    pub fn bits(self) -> u32 {
+        self.0
+    }
+
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        (self.0 & ((1 << LEN_BITS) - 1)) as usize
+    }
+
+    #[inline(always)]
+    pub fn block(self) -> Option<u32> {
+        (self.0 >> LEN_BITS).checked_sub(FIRST_BLOCK)
+    }
+
+    /// Whether the whole record is its first line.
+    #[inline(always)]
+    fn is_short(self) -> bool {
+        self.0 <= Self::in_ring(SHORT_LIMIT).0
+    }
+
+    /// Where the payload of a record at `position` lies, and how many lines the record spans.
+    #[inline(always)]
+    pub fn layout(self, position: u32) -> (Place, u32) {
+        if self.is_short() {
+            return (Place::Ring(line_at(position) + SHORT_PAYLOAD_AT), 1);
+        }
+        if let Some(block) = self.block() {
+            return (Place::Pool(block as usize * BLOCK_BYTES), 1);
+        }
+        let lines = self.len().div_ceil(LINE_BYTES) as u32;
+        let to_end = RING_LINES - position % RING_LINES;
+        if lines < to_end {
+            (Place::Ring(line_at(position) + LINE_BYTES), 1 + lines)
+        } else {
+            (Place::Ring(0), to_end + lines)
+        }
+    }
+
+    #[inline(always)]
+    pub fn span(self, position: u32) -> u32 {
+        self.layout(position).1
+    }
+}
+
+/// The index of the line at `position`.
+#[inline(always)]
+pub fn line(position: u32) -> usize {
+    (position % RING_LINES) as usize
+}
+
+/// The offset of the line at `position`.
+#[inline(always)]
+pub fn line_at(position: u32) -> usize {
+    line(position) * LINE_BYTES
+}
+
+pub fn is_ahead(position: u32, of: u32) -> bool {
+    position.wrapping_sub(of).cast_signed() > 0
+}

@@ -1,0 +1,121 @@
+//! The anonymous file that holds all of a process's shared memory. It has no name to leave behind.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{FallocateFlags, MemfdFlags, Mode, SealFlags};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{Resource, getrlimit};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::address::Address;
+use crate::geometry::{CARD_BYTES, CARD_OFFSET, RING_BYTES, ring_offset};
+use crate::mapping::Mapping;
+
+/// Why this process cannot have the shared memory that it needs.
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    /// The kernel refused to make the segment.
+    #[error("cannot create a shared memory segment: {0}")]
+    Create(io::Error),
+    /// The segment would break the process's limit on file size.
+    #[error(
+        "shared memory needs a segment of {size} bytes, but the limit on file size is {limit} \
+         bytes; raise it with `ulimit -f`"
+    )]
+    FileSizeLimit {
+        /// The size that the segment needs.
+        size: u64,
+        /// The limit.
+        limit: u64,
+    },
+    /// There is too little memory or address space.
+    #[error("cannot reserve {size} bytes of shared memory: {cause}")]
+    Reserve {
+        /// The size of the part that failed.
+        size: usize,
+        /// What the kernel said.
+        cause: io::Error,
+    },
+    /// Peers could not find the segment.
+    #[error("shared memory needs /proc to be mounted for this PID namespace: {0}")]
+    Proc(io::Error),
+}
+
+/// This process's segment.
+#[derive(Debug)]
+pub struct Segment {
+    file: File,
+    pub address: Address,
+}
+
+impl Segment {
+    pub fn new() -> Result<Self, SetupError> {
+        let file = create().map_err(SetupError::Create)?;
+        let address = Address::of(&file).map_err(SetupError::Proc)?;
+        Ok(Self { file, address })
+    }
+
+    /// Backs a part with memory now, so that touching it later cannot fail.
+    pub fn reserve(&self, offset: u64, len: usize) -> Result<(), SetupError> {
+        let size = offset + len as u64;
+        // Growing past the limit would raise SIGXFSZ.
+        if let Some(limit) = getrlimit(Resource::Fsize).current
+            && limit < size
+        {
+            return Err(SetupError::FileSizeLimit { size, limit });
+        }
+        let flags = FallocateFlags::empty();
+        retry_on_intr(|| rustix::fs::fallocate(&self.file, flags, offset, len as u64)).map_err(
+            |cause| SetupError::Reserve {
+                size: len,
+                cause: cause.into(),
+            },
+        )
+    }
+
+    /// Reserves and maps a part.
+    pub fn add<const LEN: usize>(&self, offset: u64) -> Result<Mapping<LEN>, SetupError> {
+        self.reserve(offset, LEN)?;
+        Mapping::new(self.file.as_fd(), offset)
+            .map_err(|cause| SetupError::Reserve { size: LEN, cause })
+    }
+
+    /// Returns the memory of a ring that nobody uses any more.
+    pub fn release_ring(&self, ring: u32) {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        // If this fails, the memory goes back with the rest of the segment.
+        let _ = rustix::fs::fallocate(&self.file, flags, ring_offset(ring), RING_BYTES as u64);
+    }
+
+    /// Puts an encoded card where [`read_card`] finds it.
+    pub fn write_card(&self, card: &[u8]) -> io::Result<()> {
+        let len = u16::try_from(card.len()).map_err(|_| Errno::MSGSIZE)?;
+        let bytes = [&len.to_le_bytes(), card].concat();
+        if bytes.len() > CARD_BYTES {
+            return Err(Errno::MSGSIZE.into());
+        }
+        self.file.write_all_at(&bytes, CARD_OFFSET)
+    }
+}
+
+/// The bytes that stand for a card in a peer's `segment`, unchecked.
+pub fn read_card(segment: &File) -> io::Result<Vec<u8>> {
+    let mut bytes = [0; CARD_BYTES];
+    segment.read_exact_at(&mut bytes, CARD_OFFSET)?;
+    let [low, high, card @ ..] = &bytes;
+    let len = usize::from(u16::from_le_bytes([*low, *high]));
+    Ok(card[..len.min(card.len())].to_vec())
+}
+
+fn create() -> io::Result<File> {
+    let mut random = [0; 8];
+    retry_on_intr(|| getrandom(&mut random, GetRandomFlags::empty()))?;
+    let name = format!("intact-{:016x}", u64::from_le_bytes(random));
+    let file = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    rustix::fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
+    rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
+    Ok(file.into())
+}

@@ -1,0 +1,369 @@
+//! The transport: how peers meet and part.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::AsFd;
+
+use intact_btl::{
+    Backlog, Card, ConnectError, Event, Flow, Frame, Full, Link, LinkId, RailId, RawHeader, Time,
+    Transport,
+};
+use intact_mem::Sink;
+use rustc_hash::FxHashMap;
+use rustix::io::Errno;
+
+use crate::address::{Address, NAME, open_descriptor};
+use crate::doorbell::{Doorbell, KNOCKED, Knock, bit_of};
+use crate::geometry::{
+    CARD_BYTES, CARD_OFFSET, DOORBELL_OFFSET, POOL_OFFSET, SLOTS, SWEEP_INTERVAL, TUNING,
+    ring_offset,
+};
+use crate::inbox::Inbox;
+use crate::mapping::Mapping;
+use crate::outbox::Outbox;
+use crate::reader::Reader;
+use crate::seal::Key;
+use crate::segment::{Segment, SetupError, read_card};
+use crate::writer::Writer;
+
+/// A process for which `connect` was called.
+#[derive(Debug)]
+struct Peer {
+    /// Also the number of our ring to it.
+    link: LinkId,
+    rail: RailId,
+    address: Address,
+    /// The bit that it rings.
+    bit: usize,
+    inbound: Attachment,
+    /// Whether the last news of it was [`Event::Down`].
+    down: bool,
+}
+
+/// Our hold on a peer's ring.
+#[derive(Debug)]
+enum Attachment {
+    Awaited,
+    Failed(io::Error),
+    Made,
+}
+
+/// A process that has knocked, and for which `connect` was not called yet.
+#[derive(Debug)]
+struct Caller {
+    address: Address,
+    ring: u32,
+}
+
+/// Moves frames between the processes of one host.
+#[derive(Debug)]
+pub struct SharedMemory {
+    inbox: Inbox,
+    outbox: Outbox,
+    doorbell: Doorbell,
+    segment: Segment,
+    /// Our encoded card.
+    card: Vec<u8>,
+    /// The bit that we ring.
+    bit: usize,
+    /// By token.
+    peers: FxHashMap<u64, Peer>,
+    /// By token.
+    callers: FxHashMap<u64, Caller>,
+    /// Peers that have ended, until their rings are drained.
+    ended: Vec<Peer>,
+    /// The links on which frames can come in, by link.
+    attached: Vec<bool>,
+    events: VecDeque<Event>,
+    next_sweep: Time,
+}
+
+impl SharedMemory {
+    /// Creates this process's segment and reserves its pool.
+    pub fn new() -> Result<Self, SetupError> {
+        let segment = Segment::new()?;
+        // The pool comes last in the segment, so an error about it names the whole size.
+        let pool = segment.add(POOL_OFFSET)?;
+        let doorbell = segment.add(DOORBELL_OFFSET)?;
+        segment.reserve(CARD_OFFSET, CARD_BYTES)?;
+        Ok(Self {
+            inbox: Inbox::new(),
+            outbox: Outbox::new(pool),
+            doorbell: Doorbell::new(doorbell, 0),
+            segment,
+            card: Vec::new(),
+            bit: 0,
+            peers: FxHashMap::default(),
+            callers: FxHashMap::default(),
+            ended: Vec::new(),
+            attached: Vec::new(),
+            events: VecDeque::new(),
+            next_sweep: Time::ZERO,
+        })
+    }
+
+    fn token(&self) -> u64 {
+        self.doorbell.token
+    }
+
+    /// Makes our ring to the peer at `address`, and knocks.
+    fn open_link(&mut self, token: u64, address: &Address) -> Result<LinkId, ConnectError> {
+        let doorbell = address
+            .open()
+            .and_then(|file| Mapping::new(file.as_fd(), DOORBELL_OFFSET))
+            .map_err(|cause| {
+                if address.is_gone() {
+                    return ConnectError::Gone;
+                }
+                ConnectError::Failed(cannot_attach(address, &cause))
+            })?;
+        let link = self.outbox.next_link();
+        let ring = self.segment.add(ring_offset(link.0));
+        let ring = ring.map_err(|error| ConnectError::Failed(error.to_string()))?;
+        self.segment.write_card(&self.card).map_err(|cause| {
+            ConnectError::Failed(format!("cannot put our card in shared memory: {cause}"))
+        })?;
+        let knock = Knock {
+            token: self.token(),
+            pid: self.segment.address.pid,
+            fd: self.segment.address.fd,
+            ring: link.0,
+            refusal: 0,
+        };
+        let writer = Writer::new(ring, Key::new(self.token(), token), 0);
+        let doorbell = Doorbell::new(doorbell, token);
+        self.outbox.add(writer, doorbell, self.bit, knock);
+        Ok(link)
+    }
+
+    #[cold]
+    fn answer_bell(&mut self) {
+        let bits = self.doorbell.silence();
+        self.inbox.wake(bits);
+        if bits & KNOCKED != 0 {
+            self.answer_knocks();
+        }
+    }
+
+    fn answer_knocks(&mut self) {
+        for slot in 0..SLOTS {
+            if self.doorbell.is_empty(slot) {
+                continue;
+            }
+            let knock = self.doorbell.read(slot);
+            // A refusal stays for its knocker to find.
+            if knock.is_some_and(|knock| knock.refusal != 0) {
+                continue;
+            }
+            self.doorbell.clear(slot);
+            let Some(knock) = knock else { continue };
+            let outcome = if self.peers.contains_key(&knock.token) {
+                self.attach(knock.token, knock.ring)
+            } else {
+                self.greet(knock).map_err(|error| error_number(&error))
+            };
+            if let Err(refusal) = outcome {
+                self.doorbell.write(slot, Knock { refusal, ..knock });
+            }
+        }
+    }
+
+    /// Reports a stranger's card. If that is damaged, the stranger mends it and knocks again.
+    fn greet(&mut self, knock: Knock) -> io::Result<()> {
+        if self.callers.contains_key(&knock.token) {
+            return Ok(());
+        }
+        let file = open_descriptor(knock.pid, knock.fd)?;
+        let bytes = read_card(&file)?;
+        if let Ok(card) = Card::decode(&bytes)
+            && card.token == knock.token
+            && let Some(Ok(address)) = Address::on(&card)
+            && address.names(&file)?
+        {
+            let ring = knock.ring;
+            self.callers.insert(knock.token, Caller { address, ring });
+            self.events.push_back(Event::Hello(bytes));
+        }
+        Ok(())
+    }
+
+    /// Starts to read a peer's ring, or returns the number of the error that prevents it.
+    fn attach(&mut self, token: u64, ring: u32) -> Result<(), u32> {
+        let key = Key::new(token, self.token());
+        let Some(peer) = self.peers.get_mut(&token) else {
+            return Ok(());
+        };
+        if matches!(peer.inbound, Attachment::Made) {
+            return Ok(());
+        }
+        let reader = peer.address.open().and_then(|file| {
+            let ring = Mapping::new(file.as_fd(), ring_offset(ring))?;
+            let pool = Mapping::new(file.as_fd(), POOL_OFFSET)?;
+            Ok(Reader::new(ring, pool, key, 0, peer.rail))
+        });
+        match reader {
+            Ok(reader) => {
+                self.inbox.add(peer.link, peer.bit, reader);
+                self.attached[peer.link.0 as usize] = true;
+                peer.inbound = Attachment::Made;
+                Ok(())
+            }
+            Err(error) => {
+                let number = error_number(&error);
+                peer.inbound = Attachment::Failed(error);
+                Err(number)
+            }
+        }
+    }
+
+    /// Looks at every peer: whether it lives, and whether its link works.
+    #[cold]
+    fn sweep(&mut self) {
+        self.inbox.sweep();
+        self.callers.retain(|_, caller| !caller.address.is_gone());
+        let ended = self.peers.extract_if(|_, peer| peer.address.is_gone());
+        self.ended.extend(ended.map(|(_, peer)| peer));
+        for peer in self.peers.values_mut() {
+            let trouble = match (&peer.inbound, self.outbox.refusal(peer.link)) {
+                (Attachment::Failed(cause), _) => Some(cannot_attach(&peer.address, cause)),
+                (_, Some(number)) => Some(format!(
+                    "the peer cannot attach to this process's shared memory: {}",
+                    io::Error::from_raw_os_error(number.cast_signed())
+                )),
+                (_, None) => None,
+            };
+            if peer.down != trouble.is_some() {
+                peer.down = trouble.is_some();
+                self.events.push_back(match trouble {
+                    Some(reason) => Event::Down(peer.rail, reason),
+                    None => Event::Up(peer.rail),
+                });
+            }
+        }
+    }
+
+    /// Reports the peers that have ended and whose last frames are delivered.
+    fn part_with_ended(&mut self) {
+        self.ended.retain(|peer| {
+            self.outbox.close(peer.link);
+            let drained = self.inbox.close(peer.link, peer.bit);
+            if drained {
+                self.segment.release_ring(peer.link.0);
+                self.events.push_back(Event::Gone(peer.rail));
+            }
+            !drained
+        });
+    }
+}
+
+impl Transport for SharedMemory {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn address(&self) -> Vec<u8> {
+        self.segment.address.encode()
+    }
+
+    fn introduce(&mut self, own: &Card) {
+        self.doorbell.token = own.token;
+        self.card = own.encode();
+        self.bit = bit_of(own);
+    }
+
+    fn connect(&mut self, peer: &Card, first: RailId) -> Result<Vec<Link>, ConnectError> {
+        let address = match Address::on(peer) {
+            Some(Ok(address)) => address,
+            Some(Err(_)) => {
+                let reason = "its shared memory address makes no sense";
+                return Err(ConnectError::Failed(reason.into()));
+            }
+            None => return Ok(Vec::new()),
+        };
+        if !address.is_near(&self.segment.address) || address == self.segment.address {
+            return Ok(Vec::new());
+        }
+        let link = self.open_link(peer.token, &address)?;
+        self.attached.push(false);
+        let known = Peer {
+            link,
+            rail: first,
+            address,
+            bit: bit_of(peer),
+            inbound: Attachment::Awaited,
+            down: false,
+        };
+        self.peers.insert(peer.token, known);
+        if let Some(caller) = self.callers.remove(&peer.token) {
+            // The next sweep reports a failure, and the next knock tries again.
+            let _ = self.attach(peer.token, caller.ring);
+        } else if self.doorbell.is_ringing() {
+            self.answer_bell();
+        }
+        Ok(vec![Link {
+            id: link,
+            label: NAME.into(),
+            tuning: TUNING,
+        }])
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        link: LinkId,
+        len: usize,
+        fill: impl FnOnce(Sink<'_>) -> RawHeader,
+    ) -> Result<(), Full> {
+        self.outbox.send(link, len, fill)
+    }
+
+    #[inline]
+    fn poll(&mut self, deliver: &mut impl FnMut(Frame<'_>) -> Flow) -> bool {
+        if self.doorbell.is_ringing() {
+            self.answer_bell();
+        }
+        self.inbox.poll(deliver)
+    }
+
+    fn tick(&mut self, now: Time) {
+        if self.doorbell.is_ringing() {
+            self.answer_bell();
+        }
+        self.inbox.tick(now);
+        if self.outbox.tick(now) {
+            // It was written once before, and the next knock tries again.
+            let _ = self.segment.write_card(&self.card);
+        }
+        if now >= self.next_sweep {
+            self.next_sweep = now.saturating_add(SWEEP_INTERVAL);
+            self.sweep();
+        }
+        self.part_with_ended();
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    fn backlog(&mut self, link: LinkId) -> Backlog {
+        if self.doorbell.is_ringing() {
+            self.answer_bell();
+        }
+        let way_back = self.attached.get(link.0 as usize) == Some(&true);
+        if way_back && self.outbox.is_consumed(link) {
+            Backlog::Consumed
+        } else {
+            Backlog::Waiting
+        }
+    }
+}
+
+fn cannot_attach(address: &Address, cause: &io::Error) -> String {
+    let pid = address.pid;
+    format!("cannot attach to the shared memory of process {pid}: {cause}")
+}
+
+fn error_number(error: &io::Error) -> u32 {
+    let errno = Errno::from_io_error(error).unwrap_or(Errno::INVAL);
+    errno.raw_os_error().cast_unsigned()
+}
