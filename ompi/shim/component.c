@@ -1,0 +1,148 @@
+/* The component that Open MPI loads: selection, start, end, and the function table. */
+#include "shim.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "opal/mca/base/mca_base_var.h"
+
+/* Above every stock PML. It counts only once the user has named this one. */
+enum { PRIORITY = 1000 };
+
+intact_engine *engine;
+bool threaded;
+
+static int pml_enable(bool enable)
+{
+    (void)enable;
+    return OMPI_SUCCESS;
+}
+
+static int pml_dump(ompi_communicator_t *comm, int verbose)
+{
+    (void)comm;
+    (void)verbose;
+    intact_dump(engine);
+    return OMPI_SUCCESS;
+}
+
+static mca_pml_base_module_t module = {
+    .pml_add_procs = pml_add_procs,
+    .pml_del_procs = pml_del_procs,
+    .pml_enable = pml_enable,
+    .pml_progress = pml_progress,
+    .pml_add_comm = pml_add_comm,
+    .pml_del_comm = pml_del_comm,
+    .pml_irecv_init = pml_irecv_init,
+    .pml_irecv = pml_irecv,
+    .pml_recv = pml_recv,
+    .pml_isend_init = pml_isend_init,
+    .pml_isend = pml_isend,
+    .pml_send = pml_send,
+    .pml_iprobe = pml_iprobe,
+    .pml_probe = pml_probe,
+    .pml_start = pml_start,
+    .pml_improbe = pml_improbe,
+    .pml_mprobe = pml_mprobe,
+    .pml_imrecv = pml_imrecv,
+    .pml_mrecv = pml_mrecv,
+    .pml_dump = pml_dump,
+    .pml_max_contextid = INTACT_MAX_CONTEXT,
+    .pml_max_tag = INT_MAX,
+};
+
+/* Where the `pml` parameter lists this component, or -1 if it does not ask for it. */
+static int place_in_selection(void)
+{
+    const char **value = NULL;
+    int index = mca_base_var_find("ompi", "pml", NULL, NULL);
+    if (index < 0 || mca_base_var_get_value(index, &value, NULL, NULL) != OPAL_SUCCESS ||
+        value == NULL || *value == NULL || **value == '^') {
+        return -1;
+    }
+    const char *name = *value;
+    for (int place = 0; *name != '\0'; place++) {
+        size_t length = strcspn(name, ",");
+        if (length == strlen("intact") && strncmp(name, "intact", length) == 0) {
+            return place;
+        }
+        name += length + (name[length] == ',');
+    }
+    return -1;
+}
+
+static int component_open(void)
+{
+    if (place_in_selection() > 0) {
+        report("warning: Open MPI uses only the first PML of a list, so messages are not checked. "
+               "Use `--mca pml intact`");
+    }
+    return OMPI_SUCCESS;
+}
+
+static void start_engine(void)
+{
+    size_t count = intact_setting_count();
+    const char **values = calloc(2 * count, sizeof *values);
+    if (values == NULL) {
+        stop_job("cannot start: out of memory");
+    }
+    params_collect(values, values + count);
+    opal_process_name_t self = ompi_proc_local()->super.proc_name;
+    intact_options options = {
+        .forced = values,
+        .site = values + count,
+        .job = self.jobid,
+        .rank = self.vpid,
+        .job_size = (uint32_t)ompi_proc_world_size(),
+        .threads = threaded,
+    };
+    if (intact_start(&options, &engine) != INTACT_OK) {
+        stop_job("rank %u cannot start", options.rank);
+    }
+    free(values);
+}
+
+/* A failure stops the job. Declining would let Open MPI run it on a PML that checks nothing. */
+static mca_pml_base_module_t *component_init(int *priority, bool progress_threads, bool mpi_threads)
+{
+    if (place_in_selection() < 0) {
+        return NULL;
+    }
+    abi_require_match();
+    threaded = progress_threads || mpi_threads;
+    if (requests_start() != OMPI_SUCCESS) {
+        stop_job("cannot start: out of memory");
+    }
+    start_engine();
+    peers_start();
+    *priority = PRIORITY;
+    return &module;
+}
+
+/* Open MPI calls this after its closing fence, and before it shuts the modex down. */
+static int component_finalize(void)
+{
+    if (engine != NULL) {
+        peers_finish();
+        intact_free(engine);
+        engine = NULL;
+        requests_finish();
+    }
+    return OMPI_SUCCESS;
+}
+
+mca_pml_base_component_t mca_pml_intact_component = {
+    .pmlm_version = {
+        PML_INTERFACE_VERSION,
+        .mca_component_name = "intact",
+        MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
+                              OMPI_RELEASE_VERSION),
+        .mca_open_component = component_open,
+        .mca_register_component_params = params_register,
+    },
+    .pmlm_data = {.param_field = MCA_BASE_METADATA_PARAM_NONE},
+    .pmlm_init = component_init,
+    .pmlm_finalize = component_finalize,
+};

@@ -1,0 +1,136 @@
+/* Receives, by envelope or of a message that a probe has matched. */
+#include "shim.h"
+
+/* For a receive that fails before the engine has anything to say about a message. */
+#define NO_MESSAGE {.source = MPI_ANY_SOURCE, .tag = MPI_ANY_TAG}
+
+ALWAYS_INLINE int finish_blocking(int code, struct waiter *waiter, const intact_completion *done,
+                                  struct data *data, ompi_status_public_t *status)
+{
+    if (code == INTACT_PENDING) {
+        code = waiter_wait(waiter);
+        done = &waiter->result;
+    }
+    data_close(data);
+    status_fill(status, done);
+    return error_class(code);
+}
+
+ALWAYS_INLINE void complete_unless_pending(struct request *request, int code,
+                                           intact_completion *done)
+{
+    if (code != INTACT_PENDING) {
+        done->code = code;
+        request_on_completion(request, done);
+    }
+}
+
+int pml_recv(void *address, size_t count, ompi_datatype_t *type, int rank, int tag,
+             ompi_communicator_t *comm, ompi_status_public_t *status)
+{
+    struct typed_buffer user = {address, count, type};
+    intact_envelope from;
+    struct data data;
+    int error = comm_address(comm, rank, tag, &from);
+    if (OPAL_LIKELY(error == MPI_SUCCESS)) {
+        error = data_open(&data, &user, RECEIVING, comm, rank);
+    }
+    if (OPAL_UNLIKELY(error != MPI_SUCCESS)) {
+        return error;
+    }
+    struct waiter waiter;
+    intact_handle handle;
+    intact_completion done = NO_MESSAGE;
+    int code = intact_receive(engine, &from, &data.buffer, waiter_arm(&waiter), &handle, &done);
+    return finish_blocking(code, &waiter, &done, &data, status);
+}
+
+void receive_start(struct request *request)
+{
+    request_activate(request);
+    ompi_communicator_t *comm = request->super.req_mpi_object.comm;
+    intact_envelope from;
+    int error = comm_address(comm, request->rank, request->tag, &from);
+    if (OPAL_LIKELY(error == MPI_SUCCESS)) {
+        error = data_open(&request->data, &request->user, RECEIVING, comm, request->rank);
+    }
+    if (OPAL_UNLIKELY(error != MPI_SUCCESS)) {
+        request_complete(request, error);
+        return;
+    }
+    intact_completion done = NO_MESSAGE;
+    int code = intact_receive(engine, &from, &request->data.buffer, &request->cookie,
+                              &request->handle, &done);
+    complete_unless_pending(request, code, &done);
+}
+
+ALWAYS_INLINE struct request *new_receive(void *address, size_t count, ompi_datatype_t *type,
+                                          int rank, int tag, ompi_communicator_t *comm,
+                                          bool persistent, ompi_request_t **out)
+{
+    struct typed_buffer user = {address, count, type};
+    struct request *request = request_new(RECEIVING, &user, rank, tag, comm, persistent);
+    *out = request != NULL ? &request->super : MPI_REQUEST_NULL;
+    return request;
+}
+
+int pml_irecv(void *address, size_t count, ompi_datatype_t *type, int rank, int tag,
+              ompi_communicator_t *comm, ompi_request_t **out)
+{
+    struct request *request = new_receive(address, count, type, rank, tag, comm, false, out);
+    if (OPAL_UNLIKELY(request == NULL)) {
+        return MPI_ERR_NO_MEM;
+    }
+    receive_start(request);
+    return MPI_SUCCESS;
+}
+
+int pml_irecv_init(void *address, size_t count, ompi_datatype_t *type, int rank, int tag,
+                   ompi_communicator_t *comm, ompi_request_t **out)
+{
+    struct request *request = new_receive(address, count, type, rank, tag, comm, true, out);
+    return request != NULL ? MPI_SUCCESS : MPI_ERR_NO_MEM;
+}
+
+int pml_mrecv(void *address, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+              ompi_status_public_t *status)
+{
+    struct typed_buffer user = {address, count, type};
+    struct data data;
+    int error = data_open(&data, &user, RECEIVING, (*message)->comm, (*message)->peer);
+    if (error != MPI_SUCCESS) {
+        return error;
+    }
+    struct waiter waiter;
+    intact_completion done = NO_MESSAGE;
+    ompi_communicator_t *comm = (*message)->comm;
+    int code = intact_receive_matched(engine, message_consume(message), &data.buffer,
+                                      waiter_arm(&waiter), &done);
+    error = finish_blocking(code, &waiter, &done, &data, status);
+    OBJ_RELEASE(comm);
+    return error;
+}
+
+int pml_imrecv(void *address, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+               ompi_request_t **out)
+{
+    ompi_communicator_t *comm = (*message)->comm;
+    int rank = (*message)->peer;
+    struct request *request =
+        new_receive(address, count, type, rank, MPI_ANY_TAG, comm, false, out);
+    if (request == NULL) {
+        return MPI_ERR_NO_MEM;
+    }
+    int error = data_open(&request->data, &request->user, RECEIVING, comm, rank);
+    if (error != MPI_SUCCESS) {
+        ompi_request_free(out);
+        return error;
+    }
+    request_activate(request);
+    intact_completion done = NO_MESSAGE;
+    int code = intact_receive_matched(engine, message_consume(message), &request->data.buffer,
+                                      &request->cookie, &done);
+    complete_unless_pending(request, code, &done);
+    OBJ_RELEASE(comm);
+    return MPI_SUCCESS;
+}

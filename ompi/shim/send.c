@@ -1,0 +1,169 @@
+/* Sends in every mode. A ready send is a standard one, as MPI allows. */
+#include "shim.h"
+
+#include "ompi/mca/pml/base/pml_base_bsend.h"
+
+/* From the functions below in place of an MPI error class: the send is not over. */
+enum { UNFINISHED = -1 };
+
+/* A message in the buffer that the program attached. MPI_BSEND_OVERHEAD covers the cookie. */
+struct buffered_send {
+    enum awaiter cookie;
+    char packed[];
+};
+
+ALWAYS_INLINE int send_outcome(int engine_code)
+{
+    return engine_code == INTACT_PENDING ? UNFINISHED : error_class(engine_code);
+}
+
+/* Addresses the message, and sends it if that takes no request. UNFINISHED if nothing was sent. */
+ALWAYS_INLINE int try_send_now(const struct typed_buffer *user, int rank, int tag,
+                               mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
+                               intact_envelope *to)
+{
+    int error = comm_address(comm, rank, tag, to);
+    if (OPAL_UNLIKELY(error != MPI_SUCCESS)) {
+        return error;
+    }
+    intact_buffer buffer;
+    if (ALL_BUFFERS_ARE_PLAIN && mode != MCA_PML_BASE_SEND_SYNCHRONOUS &&
+        as_contiguous(user, &buffer)) {
+        return send_outcome(intact_send_now(engine, to, buffer.base, buffer.length));
+    }
+    return UNFINISHED;
+}
+
+void buffered_send_on_completion(enum awaiter *cookie, int engine_code)
+{
+    if (engine_code != INTACT_OK) {
+        stop_job("a buffered send failed after its call had returned");
+    }
+    mca_pml_base_bsend_request_free(cookie);
+}
+
+static int send_buffered(const intact_envelope *to, const struct data *data)
+{
+    size_t size = sizeof(struct buffered_send) + data->buffer.length;
+    struct buffered_send *send = mca_pml_base_bsend_request_alloc_buf(size);
+    if (send == NULL) {
+        /* A failed attempt makes progress, which may have completed earlier sends. */
+        send = mca_pml_base_bsend_request_alloc_buf(size);
+    }
+    if (send == NULL) {
+        return MPI_ERR_BUFFER;
+    }
+    send->cookie = BUFFERED_SEND;
+    intact_buffer packed = {.base = send->packed, .length = data->buffer.length};
+    int code = data_pack_all(data, send->packed)
+                   ? intact_send(engine, to, &packed, false, &send->cookie)
+                   : INTACT_ERR_BUFFER;
+    if (code != INTACT_PENDING) {
+        mca_pml_base_bsend_request_free(send);
+    }
+    return error_class(code);
+}
+
+/* UNFINISHED if a completion will come with this cookie. */
+static int post_send(const intact_envelope *to, const struct data *data,
+                     mca_pml_base_send_mode_t mode, void *cookie)
+{
+    if (mode == MCA_PML_BASE_SEND_BUFFERED) {
+        return send_buffered(to, data);
+    }
+    bool synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
+    return send_outcome(intact_send(engine, to, &data->buffer, synchronous, cookie));
+}
+
+/* Out of line, to keep its large frame away from eager sends. */
+static NEVER_INLINE int send_and_wait(const intact_envelope *to, const struct typed_buffer *user,
+                                      int rank, mca_pml_base_send_mode_t mode,
+                                      ompi_communicator_t *comm)
+{
+    struct data data;
+    struct waiter waiter;
+    int result = data_open(&data, user, SENDING, comm, rank);
+    if (result == MPI_SUCCESS) {
+        result = post_send(to, &data, mode, waiter_arm(&waiter));
+    }
+    if (result == UNFINISHED) {
+        result = error_class(waiter_wait(&waiter));
+    }
+    data_close(&data);
+    return result;
+}
+
+static void post_send_request(struct request *request, const intact_envelope *to)
+{
+    int result = data_open(&request->data, &request->user, SENDING,
+                           request->super.req_mpi_object.comm, request->rank);
+    if (result == MPI_SUCCESS) {
+        result = post_send(to, &request->data, request->mode, &request->cookie);
+    }
+    if (result != UNFINISHED) {
+        request_complete(request, result);
+    }
+}
+
+void send_start(struct request *request)
+{
+    request_activate(request);
+    intact_envelope to;
+    int result = try_send_now(&request->user, request->rank, request->tag, request->mode,
+                              request->super.req_mpi_object.comm, &to);
+    if (result == UNFINISHED) {
+        post_send_request(request, &to);
+    } else {
+        request_complete(request, result);
+    }
+}
+
+int pml_send(const void *address, size_t count, ompi_datatype_t *type, int rank, int tag,
+             mca_pml_base_send_mode_t mode, ompi_communicator_t *comm)
+{
+    struct typed_buffer user = {address, count, type};
+    intact_envelope to;
+    int result = try_send_now(&user, rank, tag, mode, comm, &to);
+    return OPAL_LIKELY(result != UNFINISHED) ? result : send_and_wait(&to, &user, rank, mode, comm);
+}
+
+int pml_isend(const void *address, size_t count, ompi_datatype_t *type, int rank, int tag,
+              mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **out)
+{
+    struct typed_buffer user = {address, count, type};
+    intact_envelope to;
+    int result = try_send_now(&user, rank, tag, mode, comm, &to);
+    if (result == UNFINISHED && mode == MCA_PML_BASE_SEND_BUFFERED) {
+        /* It never waits, and a full buffer is this call's error. */
+        result = send_and_wait(&to, &user, rank, mode, comm);
+    }
+    if (OPAL_LIKELY(result != UNFINISHED)) {
+        /* A send's status says only that it was not cancelled, so all can share one request. */
+        *out = result == MPI_SUCCESS ? &ompi_request_empty : MPI_REQUEST_NULL;
+        return result;
+    }
+    struct request *request = request_new(SENDING, &user, rank, tag, comm, false);
+    if (request == NULL) {
+        *out = MPI_REQUEST_NULL;
+        return MPI_ERR_NO_MEM;
+    }
+    *out = &request->super;
+    request->mode = mode;
+    request_activate(request);
+    post_send_request(request, &to);
+    return MPI_SUCCESS;
+}
+
+int pml_isend_init(const void *address, size_t count, ompi_datatype_t *type, int rank, int tag,
+                   mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **out)
+{
+    struct typed_buffer user = {address, count, type};
+    struct request *request = request_new(SENDING, &user, rank, tag, comm, true);
+    if (request == NULL) {
+        *out = MPI_REQUEST_NULL;
+        return MPI_ERR_NO_MEM;
+    }
+    *out = &request->super;
+    request->mode = mode;
+    return MPI_SUCCESS;
+}
