@@ -1,1 +1,155 @@
 //! Internal to Intact, with no stable API: the rails to each peer.
+//!
+//! [`Bml`] owns the transports. Each peer's [`Endpoint`] numbers the frames on its rails, judges
+//! the rails' health and chooses among them. It knows nothing of messages.
+#![forbid(unsafe_code)]
+
+mod endpoint;
+mod health;
+mod rails;
+mod speed;
+
+pub use endpoint::{Arrival, Endpoint, RailReport, Review, Stamp};
+pub use rails::Rails;
+
+use intact_btl::{
+    Backlog, Card, ConnectError, Event, Flow, Frame, Full, MAX_RAILS, PeerId, RailId, RawHeader,
+    Time, Transport,
+};
+use intact_mem::{Sink, Source};
+
+/// Whether `a` comes after `b` on a counter that wraps.
+#[inline]
+pub fn is_after(a: u32, b: u32) -> bool {
+    (a.wrapping_sub(b) as i32) > 0
+}
+
+/// Why there is no rail to a peer.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RouteError {
+    /// A transport saw that its process has ended.
+    #[error("its process is gone")]
+    Gone(&'static str),
+    /// What each transport said.
+    #[error("no transport in the setting `btl` reaches it ({0})")]
+    Unreachable(String),
+}
+
+/// The transports of one process.
+#[derive(Debug)]
+pub struct Bml<T> {
+    transports: Vec<T>,
+}
+
+impl<T: Transport> Bml<T> {
+    /// Takes over `transports`, and completes `own` with their addresses.
+    pub fn new(mut transports: Vec<T>, own: &mut Card) -> Self {
+        own.addresses = transports
+            .iter()
+            .map(|transport| (transport.name().to_owned(), transport.address()))
+            .collect();
+        for transport in &mut transports {
+            transport.introduce(own);
+        }
+        Self { transports }
+    }
+
+    /// The transports, in the order given.
+    pub fn transports(&self) -> &[T] {
+        &self.transports
+    }
+
+    /// Adds to `endpoint` every rail that leads to `card`.
+    pub fn connect(
+        &mut self,
+        endpoint: &mut Endpoint,
+        peer: PeerId,
+        card: &Card,
+    ) -> Result<(), RouteError> {
+        let mut refusals = Vec::new();
+        for (number, transport) in self.transports.iter_mut().enumerate() {
+            let index = endpoint.all().len();
+            if index == MAX_RAILS {
+                break;
+            }
+            let name = transport.name();
+            let index = index as u8;
+            match transport.connect(card, RailId { peer, index }) {
+                Ok(links) if links.is_empty() => refusals.push(format!("{name}: no path")),
+                Ok(links) => endpoint.add_links(number, links),
+                Err(ConnectError::Gone) => return Err(RouteError::Gone(name)),
+                Err(ConnectError::Failed(reason)) => refusals.push(format!("{name}: {reason}")),
+            }
+        }
+        if endpoint.all().is_empty() {
+            return Err(RouteError::Unreachable(refusals.join("; ")));
+        }
+        Ok(())
+    }
+
+    /// Lends `fill` room for `len` bytes on a rail, as [`Transport::send`] does.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        endpoint: &mut Endpoint,
+        rail: u8,
+        len: usize,
+        fill: impl FnOnce(Sink<'_>, Stamp) -> RawHeader,
+    ) -> Result<Stamp, Full> {
+        let (transport, link, stamp) = endpoint.route(rail);
+        self.transports[transport].send(
+            link,
+            len,
+            #[inline(always)]
+            |room| fill(room, stamp),
+        )?;
+        endpoint.on_sent(stamp);
+        Ok(stamp)
+    }
+
+    /// Sends a payload from where it lies, as [`Transport::send_from`] does.
+    pub fn send_from(
+        &mut self,
+        endpoint: &mut Endpoint,
+        rail: u8,
+        payload: Source<'_>,
+        seal: impl FnOnce(Stamp) -> RawHeader,
+    ) -> Result<Stamp, Full> {
+        let (transport, link, stamp) = endpoint.route(rail);
+        self.transports[transport].send_from(link, payload, || seal(stamp))?;
+        endpoint.on_sent(stamp);
+        Ok(stamp)
+    }
+
+    /// Polls every transport. Returns whether any frame came.
+    #[inline]
+    pub fn poll(&mut self, deliver: &mut impl FnMut(Frame<'_>) -> Flow) -> bool {
+        let mut any = false;
+        for transport in &mut self.transports {
+            any |= transport.poll(deliver);
+        }
+        any
+    }
+
+    /// Lets each transport do what is due.
+    pub fn tick(&mut self, now: Time) {
+        for transport in &mut self.transports {
+            transport.tick(now);
+        }
+    }
+
+    /// The next event of any transport.
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.transports.iter_mut().find_map(Transport::next_event)
+    }
+
+    /// Whether the peer's process has taken everything from every rail that is up.
+    pub fn is_consumed(&mut self, endpoint: &Endpoint) -> bool {
+        let rails = endpoint.carrying();
+        let waiting = rails.into_iter().filter(|&rail| {
+            let (transport, link, _) = endpoint.route(rail);
+            self.transports[transport].backlog(link) == Backlog::Waiting
+        });
+        waiting.count() == 0 && !rails.is_empty()
+    }
+}

@@ -1,0 +1,368 @@
+//! The rails to one peer.
+
+use std::cmp::Ordering;
+use std::fmt;
+
+use intact_btl::{Link, LinkId, MAX_RAILS, Time, Tuning};
+
+use crate::health::{Health, Silence, Trouble};
+use crate::speed::Speed;
+use crate::{Rails, is_after};
+
+/// A frame's place on its rail. Rails overtake each other, so only this shows a loss.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    /// The sender's index of the rail.
+    pub rail: u8,
+    /// Counts every frame on that rail.
+    pub number: u32,
+}
+
+/// How a frame's [`Stamp`] relates to those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// It is the next one.
+    InOrder,
+    /// Some before it are missing.
+    AfterGap,
+    /// It was repeated or overtaken.
+    Late,
+}
+
+/// What [`Endpoint::review`] asks of the channel.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Review {
+    /// Rails to probe.
+    pub probe: Rails,
+    /// Rails shown to be silent, whose frames should go again on the others.
+    pub silent: Rails,
+}
+
+#[derive(Debug)]
+struct Rail {
+    transport: usize,
+    last_sent: u32,
+    link: Link,
+    /// The transport's complaint, while the link is down.
+    down: Option<String>,
+    health: Health,
+    speed: Speed,
+}
+
+/// A rail's state, for people.
+#[derive(Clone, Debug)]
+pub struct RailReport {
+    /// The link's name.
+    pub label: String,
+    /// What is wrong with it.
+    pub trouble: Option<String>,
+    /// Its measured speed, or the guess.
+    pub bytes_per_second: f64,
+}
+
+impl fmt::Display for RailReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.trouble {
+            Some(trouble) => write!(f, "{} ({trouble})", self.label),
+            None => f.write_str(&self.label),
+        }
+    }
+}
+
+/// The rails to one peer: their counters, health and speed.
+#[derive(Debug)]
+pub struct Endpoint {
+    rails: Vec<Rail>,
+    /// The rails whose links are up.
+    carrying: Rails,
+    /// The rails that get traffic: the best tier of the healthiest that there are.
+    preferred: Rails,
+    quickest: u8,
+    /// The latest number seen on each of the peer's rails, by the peer's index.
+    seen: [u32; MAX_RAILS],
+    heard_beyond_first: bool,
+    answered: bool,
+    before_first: u32,
+    last_tick: Time,
+}
+
+impl Endpoint {
+    /// An endpoint with no rails yet. Each side's rails count from its own `first` number.
+    pub fn new(own_first: u32, peer_first: u32) -> Self {
+        Self {
+            rails: Vec::new(),
+            carrying: Rails::default(),
+            preferred: Rails::default(),
+            quickest: 0,
+            seen: [peer_first.wrapping_sub(1); MAX_RAILS],
+            heard_beyond_first: false,
+            answered: false,
+            before_first: own_first.wrapping_sub(1),
+            last_tick: Time::ZERO,
+        }
+    }
+
+    pub(crate) fn add_links(&mut self, transport: usize, links: Vec<Link>) {
+        let room = MAX_RAILS - self.rails.len();
+        self.rails
+            .extend(links.into_iter().take(room).map(|link| Rail {
+                transport,
+                last_sent: self.before_first,
+                down: None,
+                health: Health::new(self.before_first),
+                speed: Speed::new(link.tuning.bandwidth),
+                link,
+            }));
+        self.choose();
+    }
+
+    #[inline]
+    pub(crate) fn route(&self, index: u8) -> (usize, LinkId, Stamp) {
+        let rail = &self.rails[usize::from(index)];
+        let stamp = Stamp {
+            rail: index,
+            number: rail.last_sent.wrapping_add(1),
+        };
+        (rail.transport, rail.link.id, stamp)
+    }
+
+    #[inline]
+    pub(crate) fn on_sent(&mut self, stamp: Stamp) {
+        self.rails[usize::from(stamp.rail)].last_sent = stamp.number;
+    }
+
+    fn rail(&mut self, index: u8) -> &mut Rail {
+        &mut self.rails[usize::from(index)]
+    }
+
+    fn select(&self, wanted: impl Fn(&Rail) -> bool) -> Rails {
+        (0..)
+            .zip(&self.rails)
+            .filter_map(|(index, rail)| wanted(rail).then_some(index))
+            .collect()
+    }
+
+    fn healthy(&self) -> Rails {
+        self.select(|rail| rail.down.is_none() && rail.health.trouble().is_none())
+    }
+
+    fn choose(&mut self) {
+        self.carrying = self.select(|rail| rail.down.is_none());
+        let audible = self.select(|rail| rail.down.is_none() && !rail.health.is_silent());
+        let usable = self.healthy().or(audible).or(self.carrying);
+        let tier = usable.into_iter().map(|rail| self.tuning(rail).tier).min();
+        self.preferred = usable
+            .into_iter()
+            .filter(|&rail| Some(self.tuning(rail).tier) == tier)
+            .collect();
+        self.quickest = (self.preferred.into_iter())
+            .min_by_key(|&rail| self.tuning(rail).latency)
+            .unwrap_or(self.quickest);
+    }
+
+    /// Every rail.
+    pub fn all(&self) -> Rails {
+        self.select(|_| true)
+    }
+
+    /// The rails whose links are up. With none, sends find them full.
+    pub fn carrying(&self) -> Rails {
+        self.carrying
+    }
+
+    /// The rails that get traffic now.
+    #[inline]
+    pub fn preferred(&self) -> Rails {
+        self.preferred
+    }
+
+    /// The rail for small frames.
+    #[inline]
+    pub fn quickest(&self) -> u8 {
+        self.quickest
+    }
+
+    /// What suits one rail.
+    #[inline]
+    pub fn tuning(&self, rail: u8) -> &Tuning {
+        &self.rails[usize::from(rail)].link.tuning
+    }
+
+    /// The largest payload that every rail carries, so that any frame can fail over.
+    pub fn max_payload(&self) -> usize {
+        let limits = self.rails.iter().map(|rail| rail.link.tuning.max_payload);
+        limits.min().unwrap_or(0)
+    }
+
+    /// The one of `rails` on which `len` bytes would arrive first.
+    #[inline]
+    pub fn soonest(&self, rails: Rails, len: usize) -> u8 {
+        if rails == Rails::only(self.quickest) {
+            return self.quickest;
+        }
+        let finish = |rail: u8| self.rails[usize::from(rail)].speed.finish_time(len);
+        (rails.into_iter())
+            .min_by(|&a, &b| finish(a).total_cmp(&finish(b)))
+            .unwrap_or(self.quickest)
+    }
+
+    /// Where to resend a frame that has failed `retries` times, last on `failed`. A rail that
+    /// stands by is woken only for a frame that keeps failing.
+    pub fn detours(&self, failed: u8, retries: u32) -> Rails {
+        let others = if retries < 3 {
+            self.preferred
+        } else {
+            self.healthy()
+        };
+        others.without(failed).or(self.preferred)
+    }
+
+    /// Notes a verified header's stamp.
+    #[inline]
+    pub fn on_arrival(&mut self, stamp: Stamp) -> Arrival {
+        self.heard_beyond_first |= stamp.rail != 0;
+        let seen = &mut self.seen[usize::from(stamp.rail) % MAX_RAILS];
+        let arrival = match (stamp.number.wrapping_sub(*seen) as i32).cmp(&1) {
+            Ordering::Equal => Arrival::InOrder,
+            Ordering::Greater => Arrival::AfterGap,
+            Ordering::Less => return Arrival::Late,
+        };
+        *seen = stamp.number;
+        arrival
+    }
+
+    /// The latest number seen on each of the peer's rails. Only the first, if no other has spoken.
+    #[inline]
+    pub fn seen(&self) -> &[u32] {
+        if self.heard_beyond_first {
+            &self.seen
+        } else {
+            &self.seen[..1]
+        }
+    }
+
+    /// Like [`Endpoint::seen`], with every rail.
+    pub fn seen_on_all(&self) -> [u32; MAX_RAILS] {
+        self.seen
+    }
+
+    /// Takes the peer's [`Endpoint::seen`]. Returns whether that put a rail back, or `None` if the
+    /// peer claims to have seen what was never sent.
+    #[inline]
+    pub fn on_confirmed(&mut self, seen: &[u32], now: Time) -> Option<bool> {
+        self.answered = true;
+        let mut restored = false;
+        for (rail, &seen) in self.rails.iter_mut().zip(seen) {
+            if is_after(seen, rail.last_sent) {
+                return None;
+            }
+            restored |= rail.health.on_confirmed(seen, now);
+        }
+        if restored {
+            self.choose();
+        }
+        Some(restored)
+    }
+
+    /// Counts `len` striped bytes as in flight on `rail`.
+    #[inline]
+    pub fn on_launched(&mut self, rail: u8, len: usize) {
+        self.rail(rail).speed.on_launched(len);
+    }
+
+    /// They arrived.
+    #[inline]
+    pub fn on_landed(&mut self, rail: u8, len: usize) {
+        self.rail(rail).speed.on_landed(len);
+    }
+
+    /// They did not.
+    pub fn on_recalled(&mut self, rail: u8, len: usize) {
+        self.rail(rail).speed.on_lost(len);
+    }
+
+    /// Holds a lost or damaged frame against its rail. Returns whether that took the rail out.
+    pub fn on_loss(&mut self, stamp: Stamp, now: Time) -> bool {
+        self.rail(stamp.rail).health.on_loss(stamp.number)
+            && self.take_out_unless_last(stamp.rail, Trouble::Damaging, now)
+    }
+
+    fn take_out_unless_last(&mut self, rail: u8, trouble: Trouble, now: Time) -> bool {
+        let healthy = self.healthy();
+        let can = healthy.contains(rail) && healthy.len() > 1;
+        if can {
+            self.rail(rail).health.take_out(trouble, now);
+            self.choose();
+        }
+        can
+    }
+
+    /// The transport says that the link broke.
+    pub fn on_down(&mut self, rail: u8, reason: String, now: Time) {
+        self.rail(rail).down = Some(reason);
+        self.rail(rail).health.take_out(Trouble::Broken, now);
+        self.choose();
+    }
+
+    /// The transport says that the link is mended.
+    pub fn on_up(&mut self, rail: u8) {
+        self.rail(rail).down = None;
+        self.choose();
+    }
+
+    /// Measures speeds. Call it often while frames are in flight.
+    pub fn tick(&mut self, now: Time) {
+        let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_tick, now));
+        for rail in &mut self.rails {
+            rail.speed.tick(elapsed);
+        }
+    }
+
+    /// Looks for silent rails and for those to try again. Call it every 50 ms or so.
+    pub fn review(&mut self, now: Time) -> Review {
+        let answered = std::mem::take(&mut self.answered);
+        let has_choice = self.carrying.len() > 1;
+        let mut review = Review::default();
+        for index in self.carrying {
+            let rail = self.rail(index);
+            rail.speed.review();
+            if rail.health.take_probe(rail.last_sent, now) {
+                review.probe |= Rails::only(index);
+            }
+            match rail
+                .health
+                .review_silence(rail.last_sent, answered && has_choice)
+            {
+                Silence::No => {}
+                Silence::Suspected if rail.health.trouble().is_some() => {}
+                Silence::Suspected => {
+                    review.probe |= self.preferred;
+                    review.probe |= Rails::only(index);
+                }
+                // Even the last healthy rail goes, since the answers come by another.
+                Silence::Shown => {
+                    rail.health.take_out(Trouble::Silent, now);
+                    review.silent |= Rails::only(index);
+                }
+            }
+        }
+        self.choose();
+        review
+    }
+
+    /// Each rail's state.
+    pub fn report(&self) -> impl Iterator<Item = RailReport> {
+        self.rails.iter().map(|rail| RailReport {
+            label: rail.link.label.clone(),
+            trouble: rail.down.clone().or_else(|| {
+                let trouble = match rail.health.trouble()? {
+                    Trouble::Silent => "silent",
+                    Trouble::Damaging => "keeps damaging data",
+                    Trouble::Broken => "was down",
+                };
+                Some(trouble.to_owned())
+            }),
+            bytes_per_second: rail.speed.bytes_per_second(),
+        })
+    }
+}

@@ -1,0 +1,94 @@
+//! The receiving half of a lane: what is next, and what came ahead of its turn.
+
+use std::collections::VecDeque;
+
+use crate::wire::{Bitmap, WINDOW};
+
+/// Where a sequence number falls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    Next,
+    /// This many frames after the next.
+    Ahead(usize),
+    Duplicate,
+    BeyondWindow,
+}
+
+#[derive(Debug)]
+pub(crate) struct Inbound<T> {
+    next: u32,
+    /// By distance from `next`. Empty unless something waits.
+    waiting: VecDeque<Option<T>>,
+}
+
+impl<T> Inbound<T> {
+    pub fn new(first: u32) -> Self {
+        Self {
+            next: first,
+            waiting: VecDeque::new(),
+        }
+    }
+
+    /// The cumulative acknowledgement.
+    #[inline]
+    pub fn next(&self) -> u32 {
+        self.next
+    }
+
+    #[inline]
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    #[inline]
+    pub fn place(&self, sequence: u32) -> Place {
+        let distance = sequence.wrapping_sub(self.next) as i32;
+        let Ok(distance) = usize::try_from(distance) else {
+            return Place::Duplicate;
+        };
+        match (distance, self.waiting.get(distance)) {
+            (_, Some(Some(_))) => Place::Duplicate,
+            (0, _) => Place::Next,
+            (..WINDOW, _) => Place::Ahead(distance),
+            _ => Place::BeyondWindow,
+        }
+    }
+
+    /// Moves past the next frame.
+    #[inline]
+    pub fn advance(&mut self) {
+        self.next = self.next.wrapping_add(1);
+        self.waiting.pop_front();
+    }
+
+    pub fn keep(&mut self, distance: usize, frame: T) {
+        if self.waiting.len() <= distance {
+            self.waiting.resize_with(distance + 1, || None);
+        }
+        self.waiting[distance] = Some(frame);
+    }
+
+    /// The next frame, if it is here.
+    pub fn peek(&self) -> Option<&T> {
+        self.waiting.front()?.as_ref()
+    }
+
+    /// Takes out the next frame, if it is here, without advancing.
+    pub fn take_next(&mut self) -> Option<T> {
+        self.waiting.front_mut()?.take()
+    }
+
+    pub fn drain(&mut self) -> impl Iterator<Item = T> {
+        self.waiting.drain(..).flatten()
+    }
+
+    pub fn bitmap(&self) -> Bitmap {
+        let mut bitmap = Bitmap::default();
+        for (distance, frame) in self.waiting.iter().enumerate() {
+            if frame.is_some() {
+                bitmap.set(distance);
+            }
+        }
+        bitmap
+    }
+}

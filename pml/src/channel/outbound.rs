@@ -1,0 +1,253 @@
+//! The sending half of a lane: frames, from their numbering to their acknowledgement.
+
+use std::collections::VecDeque;
+
+use intact_bml::{Stamp, is_after};
+use intact_mem::{Fragment, Source};
+
+use crate::Violation;
+use crate::wire::{Bitmap, PackedBody};
+
+/// The most bytes that are kept without a buffer from the pool.
+pub(crate) const INLINE: usize = 16;
+
+/// Where a resend finds the payload. It is never the transport's copy, which may be the damaged one.
+#[derive(Debug)]
+pub(crate) enum Content {
+    Inline([u8; INLINE], u8),
+    Kept(Fragment),
+    /// Part of the buffer of a send, which stays incomplete while this exists.
+    User(Source<'static>),
+}
+
+impl Content {
+    pub const EMPTY: Self = Self::Inline([0; INLINE], 0);
+
+    #[inline]
+    pub fn bytes(&self) -> Source<'_> {
+        match self {
+            Self::Inline(bytes, len) => Source::from(&bytes[..]).part(0, usize::from(*len)),
+            Self::Kept(fragment) => Source::from(&fragment[..]),
+            Self::User(bytes) => *bytes,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Unsent,
+    InFlight,
+    /// Known or presumed lost, and due to go again.
+    Lost,
+    /// The peer has it, behind a gap or waiting for the program's thread.
+    Arrived,
+}
+
+#[derive(Debug)]
+pub(crate) struct Outgoing {
+    pub body: PackedBody,
+    pub content: Content,
+    /// Unknown until the first pass over the payload.
+    pub crc: Option<u32>,
+    /// Of its latest transmission.
+    pub stamp: Stamp,
+    pub fate: Fate,
+    pub retries: u32,
+}
+
+impl Outgoing {
+    #[inline]
+    pub fn new(body: PackedBody, content: Content, crc: Option<u32>) -> Self {
+        Self {
+            body,
+            content,
+            crc,
+            stamp: Stamp::default(),
+            fate: Fate::Unsent,
+            retries: 0,
+        }
+    }
+}
+
+/// What a STATUS frame says of one lane.
+pub(crate) struct Report<'a> {
+    pub ack: u32,
+    pub arrived: Option<&'a Bitmap>,
+    /// The latest number that the peer has seen on each rail, as far as it says.
+    pub seen: &'a [u32],
+}
+
+#[derive(Debug)]
+pub(crate) struct Outbound {
+    /// Unacknowledged frames in order. The first `transmitted` have been on a rail.
+    frames: VecDeque<Outgoing>,
+    first: u32,
+    transmitted: usize,
+    lost: usize,
+}
+
+impl Outbound {
+    pub fn new(first: u32) -> Self {
+        Self {
+            frames: VecDeque::new(),
+            first,
+            transmitted: 0,
+            lost: 0,
+        }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.frames.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.frames.is_empty()
+    }
+
+    /// The oldest unacknowledged sequence number.
+    #[inline]
+    pub fn first(&self) -> u32 {
+        self.first
+    }
+
+    #[inline]
+    pub fn sequence_at(&self, index: usize) -> u32 {
+        self.first.wrapping_add(index as u32)
+    }
+
+    #[inline]
+    pub fn next_sequence(&self) -> u32 {
+        self.sequence_at(self.frames.len())
+    }
+
+    pub fn transmitted(&self) -> impl Iterator<Item = &Outgoing> {
+        self.frames.range(..self.transmitted)
+    }
+
+    #[inline]
+    pub fn frame(&mut self, index: usize) -> &mut Outgoing {
+        &mut self.frames[index]
+    }
+
+    /// Whether a new frame would be the next to go.
+    #[inline]
+    pub fn is_clear(&self, window: usize) -> bool {
+        self.transmitted == self.frames.len() && self.transmitted < window
+    }
+
+    /// Whether any frame waits to go, for the first time or again.
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        self.lost > 0 || self.transmitted < self.frames.len()
+    }
+
+    /// Queues a frame, and returns its sequence number.
+    #[inline]
+    pub fn push(&mut self, frame: Outgoing) -> u32 {
+        let sequence = self.next_sequence();
+        self.frames.push_back(frame);
+        sequence
+    }
+
+    /// Records a frame that went out while the lane [was clear](Self::is_clear).
+    #[inline(always)]
+    pub fn push_transmitted(&mut self, frame: Outgoing) {
+        self.frames.push_back(frame);
+        self.transmitted += 1;
+    }
+
+    /// The first lost frame from `from` on.
+    #[inline]
+    pub fn next_lost(&self, from: usize) -> Option<usize> {
+        if self.lost == 0 {
+            return None;
+        }
+        (from..self.transmitted).find(|&index| self.frames[index].fate == Fate::Lost)
+    }
+
+    /// The first frame that never went, if the window lets it.
+    #[inline]
+    pub fn next_unsent(&self, window: usize) -> Option<usize> {
+        (self.transmitted < self.frames.len().min(window)).then_some(self.transmitted)
+    }
+
+    #[inline]
+    pub fn on_transmitted(&mut self, index: usize, stamp: Stamp) {
+        let frame = &mut self.frames[index];
+        match frame.fate {
+            Fate::Lost => self.lost -= 1,
+            _ => self.transmitted += 1,
+        }
+        frame.fate = Fate::InFlight;
+        frame.stamp = stamp;
+    }
+
+    /// How many frames `ack` newly acknowledges.
+    #[inline]
+    pub fn newly_acknowledged(&self, ack: u32) -> Result<usize, Violation> {
+        if !is_after(ack, self.first) {
+            return Ok(0);
+        }
+        let count = ack.wrapping_sub(self.first) as usize;
+        if count > self.transmitted {
+            return Err(Violation::AckOfUnsent);
+        }
+        Ok(count)
+    }
+
+    /// Removes the oldest frame.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<Outgoing> {
+        let frame = self.frames.pop_front()?;
+        self.first = self.first.wrapping_add(1);
+        self.transmitted -= usize::from(frame.fate != Fate::Unsent);
+        self.lost -= usize::from(frame.fate == Fate::Lost);
+        Some(frame)
+    }
+
+    /// Learns from a report whose acknowledgement has been applied. A frame is lost if the peer
+    /// lacks it and has seen it, or a later one, on its rail. A resend gets a new stamp, so a
+    /// report that is repeated or stale changes nothing.
+    ///
+    /// `changed` is given each frame that leaves flight, and whether it is the oldest.
+    #[inline]
+    pub fn apply(&mut self, report: &Report<'_>, mut changed: impl FnMut(&mut Outgoing, bool)) {
+        let skipped = self.first.wrapping_sub(report.ack) as usize;
+        for (index, frame) in self.frames.range_mut(..self.transmitted).enumerate() {
+            let seen = report.seen.get(usize::from(frame.stamp.rail));
+            let passed = seen.is_some_and(|&seen| !is_after(frame.stamp.number, seen));
+            let arrived = report.arrived.is_some_and(|map| map.get(skipped + index));
+            match frame.fate {
+                Fate::InFlight if arrived || passed => {
+                    frame.fate = if arrived { Fate::Arrived } else { Fate::Lost };
+                    self.lost += usize::from(!arrived);
+                    changed(frame, index == 0);
+                }
+                Fate::Lost if arrived => {
+                    frame.fate = Fate::Arrived;
+                    self.lost -= 1;
+                }
+                // With one rail and no gaps, all behind a frame on its first trip are on theirs.
+                Fate::InFlight
+                    if report.arrived.is_none() && seen.is_some() && !frame.body.is_resent() =>
+                {
+                    return;
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Presumes lost all that is in flight on `rail`, and gives each to `recalled`.
+    pub fn recall(&mut self, rail: u8, mut recalled: impl FnMut(&Outgoing)) {
+        for frame in self.frames.range_mut(..self.transmitted) {
+            if frame.fate == Fate::InFlight && frame.stamp.rail == rail {
+                frame.fate = Fate::Lost;
+                self.lost += 1;
+                recalled(frame);
+            }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! What an engine is built with.
+
+use std::time::Duration;
+
+use intact_crc::Algorithm;
+
+/// An engine's settings and limits.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The payloads' checksum. Headers and control frames always have CRC-32C.
+    pub checksum: Algorithm,
+    /// How often one frame is resent before its peer is given up.
+    pub max_retries: u32,
+    /// Overrides the rails' eager limit, up to their largest payload.
+    pub eager_limit: Option<usize>,
+    /// Overrides the rails' fragment sizes, from 64 bytes up to their largest payload.
+    pub fragment_size: Option<usize>,
+    /// How long every rail to a peer may be down.
+    pub peer_timeout: Duration,
+    /// Bytes of unexpected messages that this process holds, with their overhead.
+    pub memory_budget: usize,
+    /// How many peers get a first credit out of the budget.
+    pub job_size: u32,
+    /// Bytes of copies kept for resending. A peer with none out may overdraw it by one frame.
+    pub copy_pool: usize,
+    /// Bytes of frames held until their turn. The frame that is next may overdraw it.
+    pub hold_pool: usize,
+    /// Frames in flight on each lane, up to [`WINDOW`](crate::wire::WINDOW).
+    pub window: usize,
+    /// Sends in progress, and likewise receives.
+    pub max_requests: usize,
+    /// Unexpected messages that are announced and wait at their senders.
+    pub max_announcements: usize,
+    /// Processes known to this one.
+    pub max_peers: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            checksum: Algorithm::Crc32c,
+            max_retries: 32,
+            eager_limit: None,
+            fragment_size: None,
+            peer_timeout: Duration::from_secs(30),
+            memory_budget: 64 << 20,
+            job_size: 1,
+            copy_pool: 16 << 20,
+            hold_pool: 8 << 20,
+            window: crate::wire::WINDOW,
+            max_requests: 1 << 22,
+            max_announcements: 1 << 20,
+            max_peers: 1 << 22,
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! Credits, which bound what a receiver holds of unexpected eager messages.
+//!
+//! The budget pays for messages that are held and for credit that is granted but unspent. Credit
+//! is topped up as messages arrive, so an idle peer ties up little, and a busy one can fill half
+//! the budget. Counters are cumulative, so a grant is safe to repeat or to lose.
+
+use intact_bml::is_after;
+
+use crate::Violation;
+
+/// What a held message costs beyond its bytes: its record, its index entries and the smallest
+/// buffer.
+const OVERHEAD: u32 = 256;
+const MAX_FIRST_CREDIT: usize = 256 << 10;
+/// Demands grow a peer's headroom up to this, or to its largest message.
+const USUAL_HEADROOM: u32 = 1 << 20;
+/// No receiver grants more than this ahead.
+const MAX_HEADROOM: u32 = 4 << 20;
+
+/// The credit that an eager message of `len` bytes takes. Buffers round up by at most an eighth.
+#[inline]
+pub(crate) fn cost(len: usize) -> u32 {
+    (len + len / 8) as u32 + OVERHEAD
+}
+
+/// A receiver's memory budget.
+#[derive(Debug)]
+pub(crate) struct Budget {
+    size: u64,
+    committed: u64,
+    /// The sum of the peers' headrooms.
+    headroom: u64,
+    first_credit: u32,
+    /// First credits set aside for peers that have not spoken.
+    set_aside: u32,
+}
+
+impl Budget {
+    pub fn new(size: usize, job_size: u32) -> Self {
+        let first_credit = (size / 4 / job_size.max(1) as usize).min(MAX_FIRST_CREDIT) as u32;
+        let reserved = u64::from(first_credit) * u64::from(job_size);
+        Self {
+            size: size as u64,
+            committed: reserved,
+            headroom: reserved,
+            first_credit,
+            set_aside: job_size,
+        }
+    }
+
+    pub fn first_credit(&self) -> u32 {
+        self.first_credit
+    }
+
+    /// The grant of a peer that starts to speak. Peers from other jobs add to the budget.
+    pub fn admit(&mut self, start: u32) -> Grant {
+        match self.set_aside.checked_sub(1) {
+            Some(left) => self.set_aside = left,
+            None => {
+                self.size += u64::from(self.first_credit);
+                self.committed += u64::from(self.first_credit);
+                self.headroom += u64::from(self.first_credit);
+            }
+        }
+        let limit = start.wrapping_add(self.first_credit);
+        Grant {
+            limit,
+            advertised: limit,
+            spent: start,
+            headroom: self.first_credit,
+            held: 0,
+        }
+    }
+}
+
+/// The receiver's account of one peer.
+#[derive(Debug)]
+pub(crate) struct Grant {
+    limit: u32,
+    advertised: u32,
+    spent: u32,
+    /// How much unspent credit the peer should have.
+    headroom: u32,
+    held: u64,
+}
+
+impl Grant {
+    #[inline]
+    fn unspent(&self) -> u32 {
+        self.limit.wrapping_sub(self.spent)
+    }
+
+    #[inline]
+    pub fn covers(&self, cost: u32) -> bool {
+        cost <= self.unspent()
+    }
+
+    pub fn held(&self) -> u64 {
+        self.held
+    }
+
+    #[inline]
+    pub fn limit(&self) -> u32 {
+        self.limit
+    }
+
+    /// A frame has left with the limit.
+    #[inline]
+    pub fn on_advertised(&mut self) {
+        self.advertised = self.limit;
+    }
+
+    /// Whether the peer is running low for all it knows, and could have more.
+    #[inline]
+    pub fn is_news(&self) -> bool {
+        self.limit.wrapping_sub(self.advertised) > self.headroom / 2
+    }
+
+    /// A message went straight to its receive.
+    #[inline]
+    pub fn on_delivered(&mut self, cost: u32, budget: &mut Budget) {
+        self.spent = self.spent.wrapping_add(cost);
+        budget.committed -= u64::from(cost);
+        if self.unspent() < self.headroom - self.headroom / 8 {
+            self.top_up(budget);
+        }
+    }
+
+    /// A message is held.
+    pub fn on_held(&mut self, cost: u32, budget: &mut Budget) {
+        self.spent = self.spent.wrapping_add(cost);
+        self.held += u64::from(cost);
+        self.top_up(budget);
+    }
+
+    /// A held message was received.
+    pub fn on_released(&mut self, cost: u32, budget: &mut Budget) {
+        self.held -= u64::from(cost);
+        budget.committed -= u64::from(cost);
+        self.top_up(budget);
+    }
+
+    /// The peer lacks `needed`. Headrooms together get half the budget, so that unspent credit
+    /// never crowds out messages.
+    pub fn on_demand(&mut self, needed: u32, budget: &mut Budget) {
+        let doubled = (self.headroom * 2).min(USUAL_HEADROOM);
+        let wanted = doubled.max(needed).min(MAX_HEADROOM);
+        let spare = (budget.size / 2).saturating_sub(budget.headroom);
+        let growth = u64::from(wanted.saturating_sub(self.headroom)).min(spare);
+        self.headroom += growth as u32;
+        budget.headroom += growth;
+        self.grant_up_to(self.headroom.max(needed.min(MAX_HEADROOM)), budget);
+    }
+
+    pub fn top_up(&mut self, budget: &mut Budget) {
+        self.grant_up_to(self.headroom, budget);
+    }
+
+    fn grant_up_to(&mut self, unspent: u32, budget: &mut Budget) {
+        let share = (budget.size / 2).saturating_sub(self.held + u64::from(self.unspent()));
+        let more = u64::from(unspent.saturating_sub(self.unspent()))
+            .min(share)
+            .min(budget.size - budget.committed);
+        self.limit = self.limit.wrapping_add(more as u32);
+        budget.committed += more;
+    }
+
+    /// The peer will send no more. What it has not spent goes back.
+    pub fn revoke(&mut self, budget: &mut Budget) {
+        budget.committed -= u64::from(self.unspent());
+        budget.headroom -= u64::from(std::mem::take(&mut self.headroom));
+        self.spent = self.limit;
+    }
+}
+
+/// The sender's account with one peer.
+#[derive(Debug)]
+pub(crate) struct Allowance {
+    limit: u32,
+    spent: u32,
+    pub demand: Demand,
+}
+
+/// How far the sender has got in asking for more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Demand {
+    None,
+    /// DEMAND went out with this sequence number.
+    Asked(u32),
+    /// It was acknowledged, and brought no credit.
+    Refused,
+}
+
+impl Allowance {
+    pub fn new(start: u32, first_credit: u32) -> Self {
+        Self {
+            limit: start.wrapping_add(first_credit.min(MAX_HEADROOM)),
+            spent: start,
+            demand: Demand::None,
+        }
+    }
+
+    #[inline]
+    pub fn covers(&self, cost: u32) -> bool {
+        cost <= self.limit.wrapping_sub(self.spent)
+    }
+
+    #[inline]
+    pub fn spend(&mut self, cost: u32) {
+        self.spent = self.spent.wrapping_add(cost);
+    }
+
+    #[inline]
+    pub fn on_grant(&mut self, limit: u32) -> Result<(), Violation> {
+        if is_after(limit, self.limit) {
+            if limit.wrapping_sub(self.spent) > MAX_HEADROOM {
+                return Err(Violation::FalseCredit);
+            }
+            self.limit = limit;
+            self.demand = Demand::None;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SIZE: usize = 64 << 20;
+
+    /// Sends unexpected messages, demanding credit as needed, until it is refused.
+    fn flood(grant: &mut Grant, budget: &mut Budget) {
+        loop {
+            if !grant.covers(cost(1024)) {
+                grant.on_demand(cost(1024), budget);
+            }
+            if !grant.covers(cost(1024)) {
+                return;
+            }
+            grant.on_held(cost(1024), budget);
+        }
+    }
+
+    #[test]
+    fn one_peer_reaches_half_and_all_stay_within_the_budget() {
+        let mut budget = Budget::new(SIZE, 4);
+        let mut grants: Vec<_> = (0..4).map(|_| budget.admit(u32::MAX - 5000)).collect();
+        grants
+            .iter_mut()
+            .for_each(|grant| flood(grant, &mut budget));
+        let half = SIZE as u64 / 2;
+        assert!((half - 2000..=half).contains(&grants[0].held));
+        assert!(grants.iter().all(|grant| grant.held > 0));
+        assert!(grants.iter().map(Grant::held).sum::<u64>() <= SIZE as u64);
+    }
+
+    #[test]
+    fn a_peer_that_is_done_ties_up_only_its_headroom() {
+        let mut budget = Budget::new(SIZE, 1);
+        let mut grant = budget.admit(0);
+        flood(&mut grant, &mut budget);
+        while grant.held > 0 {
+            grant.on_released(cost(1024), &mut budget);
+        }
+        assert!(budget.committed <= u64::from(USUAL_HEADROOM));
+        grant.revoke(&mut budget);
+        assert_eq!((budget.committed, budget.headroom), (0, 0));
+    }
+
+    #[test]
+    fn stale_grants_are_ignored_and_false_ones_refused() {
+        let mut allowance = Allowance::new(u32::MAX, 1000);
+        assert_eq!(allowance.on_grant(500), Ok(()));
+        assert!(allowance.covers(1000) && !allowance.covers(1001));
+        assert_eq!(
+            allowance.on_grant(MAX_HEADROOM),
+            Err(Violation::FalseCredit)
+        );
+    }
+}

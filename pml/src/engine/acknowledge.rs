@@ -1,0 +1,223 @@
+//! STATUS frames, both ways: acknowledgements, NACKs and probes.
+
+use intact_bml::{Bml, Rails};
+use intact_btl::{Full, MAX_RAILS, Payload, Transport};
+use intact_mem::Source;
+use zerocopy::IntoBytes;
+
+use super::Core;
+use crate::channel::{Channel, Fate, Lane, Outgoing, Report};
+use crate::wire::{Bitmap, Body, Gaps, Header};
+use crate::{Cause, Datatype, Recovery, Violation};
+
+impl<D: Datatype> Core<D> {
+    /// Frees the messages that `ack` covers.
+    #[inline(always)]
+    pub(super) fn on_message_ack(
+        &mut self,
+        channel: &mut Channel,
+        ack: u32,
+    ) -> Result<(), Violation> {
+        for _ in 0..channel.messages_out.newly_acknowledged(ack)? {
+            if let Some(frame) = channel.messages_out.pop() {
+                self.release_content(channel, frame.content);
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees the fragments that `ack` covers, which are verified and in their receive buffers.
+    fn on_bulk_ack(&mut self, channel: &mut Channel, ack: u32) -> Result<(), Violation> {
+        for _ in 0..channel.bulk_out.newly_acknowledged(ack)? {
+            let Some(frame) = channel.bulk_out.pop() else {
+                break;
+            };
+            let handle = frame.body.send();
+            self.release_fragment(channel, frame);
+            let send = &mut self.sends[handle];
+            send.unacknowledged -= 1;
+            if send.is_delivered() {
+                self.finish_send(channel, handle);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn release_fragment(&mut self, channel: &mut Channel, frame: Outgoing) {
+        let len = frame.content.bytes().len();
+        channel.bulk_bytes -= len;
+        if frame.fate == Fate::InFlight {
+            channel.endpoint.on_landed(frame.stamp.rail, len);
+        }
+        self.release_content(channel, frame.content);
+    }
+
+    /// Returns whether the payload was whole.
+    pub(super) fn on_status(
+        &mut self,
+        channel: &mut Channel,
+        header: &Header,
+        seen_on_first_rail: u32,
+        busy: bool,
+        payload: Payload<'_>,
+    ) -> Result<bool, Cause> {
+        let mut seen = [seen_on_first_rail; MAX_RAILS];
+        let mut gaps = None;
+        if !payload.is_empty() {
+            let gaps = gaps.insert(Gaps::default());
+            if !self.read_control(payload, header.payload_crc, gaps.as_mut_bytes())? {
+                return Ok(false);
+            }
+            seen = gaps.seen.map(u32::from);
+        }
+        let seen = &seen[..if gaps.is_some() { MAX_RAILS } else { 1 }];
+        let restored = channel.endpoint.on_confirmed(seen, self.now);
+        if restored.ok_or(Violation::AckOfUnsent)? {
+            self.counters.mark(Recovery::RailRestored);
+        }
+        self.on_bulk_ack(channel, header.sequence)?;
+        channel.peer_is_busy = busy;
+        let report = |ack, arrived: fn(&Gaps) -> &Bitmap| Report {
+            ack,
+            arrived: gaps.as_ref().map(arrived),
+            seen,
+        };
+        let messages = report(header.ack, |gaps| &gaps.messages);
+        self.find_losses(channel, Lane::Messages, &messages)?;
+        let bulk = report(header.sequence, |gaps| &gaps.bulk);
+        self.find_losses(channel, Lane::Bulk, &bulk)?;
+        Ok(true)
+    }
+
+    /// Only a lane's oldest frame counts retries: one behind it may have been turned away for
+    /// lack of room, and if it keeps failing it becomes the oldest.
+    #[inline]
+    fn find_losses(
+        &mut self,
+        channel: &mut Channel,
+        lane: Lane,
+        report: &Report<'_>,
+    ) -> Result<(), Cause> {
+        let (outbound, turned_away) = match lane {
+            Lane::Messages => (&mut channel.messages_out, false),
+            Lane::Bulk => (&mut channel.bulk_out, channel.peer_is_busy),
+        };
+        let endpoint = &mut channel.endpoint;
+        let mut most_retries = None;
+        outbound.apply(report, |frame, oldest| {
+            let (rail, len) = (frame.stamp.rail, frame.content.bytes().len());
+            match (lane, frame.fate) {
+                (Lane::Messages, _) => {}
+                (Lane::Bulk, Fate::Lost) => endpoint.on_recalled(rail, len),
+                (Lane::Bulk, _) => endpoint.on_landed(rail, len),
+            }
+            if frame.fate == Fate::Lost && !turned_away {
+                frame.retries = frame.retries.saturating_add(oldest.into());
+                most_retries = most_retries.max(Some(frame.retries));
+                if endpoint.on_loss(frame.stamp, self.now) {
+                    self.counters.mark(Recovery::RailDamaging);
+                }
+            }
+        });
+        if outbound.has_work() {
+            self.schedule_flush(channel);
+        }
+        match most_retries {
+            Some(retries) if retries > self.config.max_retries => {
+                self.counters.mark(Recovery::RetryLimit);
+                return Err(Cause::RetryLimit(self.config.max_retries));
+            }
+            Some(_) => channel.timer.restart(),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Presumes lost what is in flight on `rail`. It costs no retry: the rail is at fault, and
+    /// `peer_timeout` bounds that. Returns whether there was anything.
+    pub(super) fn recall(&mut self, channel: &mut Channel, rail: u8) -> bool {
+        let mut any = false;
+        channel.messages_out.recall(rail, |_| any = true);
+        channel.bulk_out.recall(rail, |frame| {
+            any = true;
+            (channel.endpoint).on_recalled(rail, frame.content.bytes().len());
+        });
+        self.schedule_flush(channel);
+        any
+    }
+
+    /// Sends the STATUS frames that are due. Returns whether any went.
+    pub(super) fn send_replies<T: Transport>(
+        &mut self,
+        bml: &mut Bml<T>,
+        channel: &mut Channel,
+    ) -> bool {
+        let mut sent = false;
+        let probes = std::mem::take(&mut channel.replies.probe_on);
+        let mut rails = std::mem::take(&mut channel.replies.answer_on);
+        rails |= probes;
+        for rail in rails {
+            // A probe that finds no room is dropped: the timer makes another.
+            match self.send_status(bml, channel, rail, probes.contains(rail)) {
+                Ok(()) => sent = true,
+                Err(Full) => channel.replies.due |= !probes.contains(rail),
+            }
+        }
+        if channel.replies.due {
+            let (heard_on, preferred) =
+                (channel.replies.last_heard_on, channel.endpoint.preferred());
+            let mut rails = preferred.without(heard_on).into_iter();
+            let first = preferred.contains(heard_on).then_some(heard_on);
+            sent |= (first.into_iter().chain(&mut rails))
+                .any(|rail| self.send_status(bml, channel, rail, false).is_ok());
+            // A peer that still wants to hear from an ended channel asks again.
+            channel.replies.due &= channel.ended.is_none();
+        }
+        sent
+    }
+
+    fn send_status<T: Transport>(
+        &mut self,
+        bml: &mut Bml<T>,
+        channel: &mut Channel,
+        rail: u8,
+        probe: bool,
+    ) -> Result<(), Full> {
+        let seen = channel.endpoint.seen();
+        let gaps =
+            (seen.len() > 1 || channel.messages_in.has_waiting() || channel.bulk_in.has_waiting())
+                .then(|| Gaps {
+                    messages: channel.messages_in.bitmap(),
+                    bulk: channel.bulk_in.bitmap(),
+                    seen: channel.endpoint.seen_on_all().map(Into::into),
+                });
+        let (body, payload) = match &channel.ended {
+            Some(error) if channel.has_failed() => {
+                let code = error.cause.code();
+                (Body::Fail { code }, &[][..])
+            }
+            _ => {
+                let (seen, busy) = (seen[0], channel.replies.busy);
+                let payload = gaps.as_ref().map_or(&[][..], IntoBytes::as_bytes);
+                (Body::Status { seen, probe, busy }, payload)
+            }
+        };
+        let (letterhead, bulk_ack) = (channel.letterhead(), channel.bulk_in.next());
+        bml.send(&mut channel.endpoint, rail, payload.len(), |room, stamp| {
+            let crc = Source::from(payload).copy_in(&self.control_checksum, room);
+            letterhead.seal(bulk_ack, body.pack(), stamp, crc, payload.len())
+        })?;
+        channel.replies.bulk_owed = false;
+        channel.replies.due = false;
+        channel.on_frame_left();
+        Ok(())
+    }
+
+    /// Asks for a STATUS on each of `rails`.
+    pub(super) fn schedule_probes(&mut self, channel: &mut Channel, rails: Rails) {
+        if !rails.is_empty() {
+            channel.replies.probe_on |= rails;
+            self.schedule_flush(channel);
+        }
+    }
+}

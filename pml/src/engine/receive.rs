@@ -1,0 +1,250 @@
+//! Receives and probes, as the program starts them.
+
+use intact_btl::{Payload, Transport};
+use intact_crc::Checksum;
+use intact_mem::{Handle, Source};
+
+use super::{Core, Engine};
+use crate::channel::Channel;
+use crate::credit::cost;
+use crate::request::{Early, Fault, Receive, ReceiveStage, Unexpected};
+use crate::{Completion, Datatype, Error, Limit, Pattern, ReceiveBuffer, Started, Status};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Landing {
+    Verified,
+    Damaged,
+    Unpackable,
+}
+
+/// Copies a payload to its place in a receive buffer and checks it, what does not fit included.
+#[inline(always)]
+pub(super) fn land<D: Datatype>(
+    buffer: &mut ReceiveBuffer<D>,
+    offset: u64,
+    payload: Payload<'_>,
+    crc: u32,
+    checksum: &Checksum,
+    scratch: &mut Vec<u8>,
+) -> Landing {
+    match buffer {
+        ReceiveBuffer::Contiguous(bytes) => {
+            let room = bytes.part(usize::try_from(offset).unwrap_or(usize::MAX), payload.len());
+            if payload.land(checksum, room) == crc {
+                Landing::Verified
+            } else {
+                Landing::Damaged
+            }
+        }
+        ReceiveBuffer::Gapped(datatype, capacity) => {
+            let fits = capacity.saturating_sub(offset).min(payload.len() as u64) as usize;
+            unpack(datatype, offset, fits, payload, crc, checksum, scratch)
+        }
+    }
+}
+
+/// A datatype keeps state, so it sees only verified bytes.
+#[inline(never)]
+fn unpack(
+    datatype: &mut impl Datatype,
+    offset: u64,
+    fits: usize,
+    payload: Payload<'_>,
+    crc: u32,
+    checksum: &Checksum,
+    scratch: &mut Vec<u8>,
+) -> Landing {
+    if scratch.len() < fits {
+        scratch.resize(fits, 0);
+    }
+    let bytes = &mut scratch[..fits];
+    if payload.land(checksum, (&mut *bytes).into()) != crc {
+        Landing::Damaged
+    } else if fits == 0 || datatype.unpack(offset, bytes) {
+        Landing::Verified
+    } else {
+        Landing::Unpackable
+    }
+}
+
+impl<T: Transport, D: Datatype> Engine<T, D> {
+    /// Starts a receive. `cookie` comes back in its completion.
+    #[inline(always)]
+    pub fn receive(&mut self, from: &Pattern, buffer: ReceiveBuffer<D>, cookie: u64) -> Started {
+        if self.core.receives.is_full() || self.core.closing {
+            return Started::failed(cookie, self.core.refusal());
+        }
+        if let Some(index) = self.core.unexpected_index.find(from) {
+            self.core.unexpected_index.remove(index);
+            return self.receive_matched(self.core.unexpected.handle_at(index), buffer, cookie);
+        }
+        if let Err(error) = self.could_still_come(from) {
+            return Started::failed(cookie, error);
+        }
+        let stage = ReceiveStage::Posted(*from);
+        match self.core.receives.insert(Receive {
+            cookie,
+            buffer,
+            stage,
+        }) {
+            Some(handle) => {
+                self.core.posted.post(handle.index(), from);
+                Started::Pending(handle)
+            }
+            None => Started::failed(cookie, self.core.refusal()),
+        }
+    }
+
+    /// A wildcard cannot tell whom it waits for, so any peer's failure ends it.
+    #[inline(always)]
+    fn could_still_come(&mut self, from: &Pattern) -> Result<(), Error> {
+        match (from.peer, self.core.failures.first()) {
+            (Some(peer), _) => self.connect(peer),
+            (None, Some((_, failure))) => Err(Error::Peer(failure.clone())),
+            (None, None) => Ok(()),
+        }
+    }
+
+    /// Looks for a message that a receive would take now. It makes no progress.
+    pub fn probe(&mut self, from: &Pattern) -> Result<Option<Status>, Error> {
+        Ok(self.find(from)?.map(|(_, status)| status))
+    }
+
+    /// Like [`Engine::probe`], and takes the message out of matching for
+    /// [`Engine::receive_matched`].
+    pub fn probe_matched(&mut self, from: &Pattern) -> Result<Option<(Handle, Status)>, Error> {
+        let found = self.find(from)?;
+        if let Some((message, _)) = found {
+            self.core.unexpected_index.remove(message.index());
+        }
+        Ok(found)
+    }
+
+    fn find(&mut self, from: &Pattern) -> Result<Option<(Handle, Status)>, Error> {
+        let Some(index) = self.core.unexpected_index.find(from) else {
+            return self.could_still_come(from).map(|()| None);
+        };
+        let message = self.core.unexpected.handle_at(index);
+        Ok(Some((message, self.core.unexpected[message].status())))
+    }
+
+    /// Receives a message from [`Engine::probe_matched`].
+    #[inline(never)]
+    pub fn receive_matched(
+        &mut self,
+        message: Handle,
+        mut buffer: ReceiveBuffer<D>,
+        cookie: u64,
+    ) -> Started {
+        let Self { bml, peers, core } = self;
+        if core.receives.is_full() || core.closing {
+            return Started::failed(cookie, core.refusal());
+        }
+        let Some((channel, message)) = (core.unexpected.remove(message))
+            .and_then(|message| Some((peers.channel(message.envelope.peer)?, message)))
+        else {
+            return Started::failed(cookie, Error::Unknown);
+        };
+        let Early::Announced { send, length } = message.content else {
+            return Started::Done(core.copy_out(channel, message, &mut buffer, cookie));
+        };
+        core.announcements -= 1;
+        if let Some(error) = channel.end_error() {
+            return Started::failed(cookie, error);
+        }
+        let stage = ReceiveStage::Matched(channel.peer);
+        let Some(receive) = core.receives.insert(Receive {
+            cookie,
+            buffer,
+            stage,
+        }) else {
+            return Started::failed(cookie, core.refusal());
+        };
+        match core.start_transfer(channel, receive, message.envelope, send, length, false) {
+            Ok(()) => _ = core.flush(bml, channel),
+            Err(cause) => core.end(channel, cause),
+        }
+        Started::Pending(receive)
+    }
+
+    /// Ends a receive that has not matched with [`Error::Cancelled`]. Returns whether it did.
+    pub fn cancel_receive(&mut self, receive: Handle) -> bool {
+        let posted = (self.core.receives.get(receive))
+            .is_some_and(|receive| matches!(receive.stage, ReceiveStage::Posted(_)));
+        if posted {
+            self.core.abort_receive(receive, Error::Cancelled);
+        }
+        posted
+    }
+
+    #[cold]
+    pub(super) fn deliver_deferred(&mut self) {
+        let Self { peers, core, .. } = self;
+        while let Some((receive, message)) = core.deferred.pop_front() {
+            if let Some(mut receive) = core.receives.remove(receive)
+                && let Some(message) = core.unexpected.remove(message)
+                && let Some(channel) = peers.channel(message.envelope.peer)
+            {
+                let done = core.copy_out(channel, message, &mut receive.buffer, receive.cookie);
+                core.complete(done);
+            }
+        }
+    }
+}
+
+impl<D: Datatype> Core<D> {
+    #[cold]
+    fn refusal(&self) -> Error {
+        if self.closing {
+            Error::Cancelled
+        } else {
+            Error::Limit(Limit::Requests(self.config.max_requests))
+        }
+    }
+
+    /// Delivers an eager message that was held. It was verified and acknowledged when it came, so
+    /// a wrong CRC now is the fault of this host's memory.
+    fn copy_out(
+        &mut self,
+        channel: &mut Channel,
+        message: Unexpected,
+        buffer: &mut ReceiveBuffer<D>,
+        cookie: u64,
+    ) -> Completion {
+        let Early::Eager { bytes, crc } = message.content else {
+            return Completion::bare(cookie, Err(Error::Unknown));
+        };
+        let len = bytes.len();
+        let payload = Source::from(&bytes[..]).into();
+        let landing = land(buffer, 0, payload, crc, &self.checksum, &mut self.scratch);
+        self.unexpected_pool.give(bytes);
+        channel.grant.on_released(cost(len), &mut self.budget);
+        if channel.grant.is_news() && channel.ended.is_none() {
+            self.schedule_status(channel);
+        }
+        let fault = match landing {
+            Landing::Verified => {
+                self.counters.verified_bytes += len as u64;
+                return Completion::received(
+                    cookie,
+                    message.envelope,
+                    len as u64,
+                    buffer.capacity(),
+                );
+            }
+            Landing::Damaged => Fault::LocalMemory,
+            Landing::Unpackable => Fault::Datatype,
+        };
+        Completion::bare(cookie, Err(self.blame(channel, fault)))
+    }
+
+    /// Ends a receive with `error`. Whatever else refers to it is for the caller to clear.
+    pub(super) fn abort_receive(&mut self, handle: Handle, error: Error) {
+        if let Some(receive) = self.receives.remove(handle) {
+            if let ReceiveStage::Posted(pattern) = receive.stage {
+                self.posted.withdraw(handle.index(), &pattern);
+            }
+            self.complete(Completion::bare(receive.cookie, Err(error)));
+        }
+    }
+}

@@ -1,0 +1,442 @@
+//! Starting sends: eagerly, or by announcing them and cutting them into fragments.
+
+use intact_bml::{Bml, is_after};
+use intact_btl::Transport;
+use intact_mem::{Handle, Sink, Source};
+use zerocopy::IntoBytes;
+
+use super::{Core, Engine};
+use crate::channel::{Channel, Content, Fate, INLINE, Outgoing};
+use crate::credit::{Demand, cost};
+use crate::request::{Fault, Send, SendStage};
+use crate::wire::{Announcement, Body, PackedBody};
+use crate::{
+    Completion, Datatype, Envelope, Error, Limit, Mode, Recovery, SendBuffer, Started, Violation,
+};
+
+/// Eager messages queued for one peer, however much credit it grants.
+pub(super) const MAX_BACKLOG: usize = 1 << 14;
+
+#[inline(always)]
+fn eager_body(to: &Envelope) -> PackedBody {
+    Body::Match {
+        context: to.context,
+        source: to.source,
+        tag: to.tag,
+    }
+    .pack()
+}
+
+impl<T: Transport, D: Datatype> Engine<T, D> {
+    /// Sends `bytes` eagerly, with no request, if that can be done at once. Returns whether it was.
+    #[inline(always)]
+    pub fn send_now(&mut self, to: &Envelope, bytes: Source<'_>) -> bool {
+        let Self { bml, peers, core } = self;
+        if let Some(channel) = peers.channel(to.peer) {
+            if bytes.len() >= channel.eager_below {
+                return false;
+            }
+            if core.may_send_now(channel, bytes.len())
+                && channel.messages_out.is_clear(core.config.window)
+                && core.transmit_eager(bml, channel, to, bytes)
+            {
+                return true;
+            }
+        }
+        self.send_after_progress(to, bytes)
+    }
+
+    /// A program that only sends must still read its acknowledgements some time.
+    #[inline(never)]
+    fn send_after_progress(&mut self, to: &Envelope, bytes: Source<'_>) -> bool {
+        self.progress();
+        let Self { bml, peers, core } = self;
+        let Ok(channel) = peers.open(to.peer, bml, core) else {
+            return false;
+        };
+        if bytes.len() >= channel.eager_below || !core.may_send_now(channel, bytes.len()) {
+            return false;
+        }
+        if !(channel.messages_out.is_clear(core.config.window)
+            && core.transmit_eager(bml, channel, to, bytes))
+        {
+            core.counters.mark(Recovery::Backlogged);
+            let mut content = core.content_for(channel, bytes.len());
+            let crc = bytes.copy_in(&core.checksum, room_of(&mut content).into());
+            core.queue_eager(channel, to, content, crc);
+        }
+        true
+    }
+
+    /// Starts a send. `cookie` comes back in its completion.
+    pub fn send(
+        &mut self,
+        to: &Envelope,
+        buffer: SendBuffer<D>,
+        mode: Mode,
+        cookie: u64,
+    ) -> Started {
+        if let (Mode::Standard, SendBuffer::Contiguous(bytes)) = (mode, &buffer)
+            && self.send_now(to, *bytes)
+        {
+            return Started::Done(Completion::bare(cookie, Ok(())));
+        }
+        let Self { bml, peers, core } = self;
+        let channel = match peers.open(to.peer, bml, core) {
+            Ok(channel) => channel,
+            Err(error) => return Started::failed(cookie, error),
+        };
+        if let Some(error) = (channel.end_error()).or(core.closing.then_some(Error::Cancelled)) {
+            return Started::failed(cookie, error);
+        }
+        let Some(handle) = core.sends.insert(Send {
+            cookie,
+            envelope: *to,
+            buffer,
+            mode,
+            stage: SendStage::Waiting,
+            next: 0,
+            unacknowledged: 0,
+            streaming: false,
+            fault: None,
+        }) else {
+            let limit = Limit::Requests(core.config.max_requests);
+            return Started::failed(cookie, Error::Limit(limit));
+        };
+        channel.waiting.push_back(handle);
+        core.schedule_flush(channel);
+        core.flush(bml, channel);
+        Started::Pending(handle)
+    }
+}
+
+#[inline(always)]
+fn room_of(content: &mut Content) -> &mut [u8] {
+    match content {
+        Content::Inline(bytes, len) => &mut bytes[..usize::from(*len).min(INLINE)],
+        Content::Kept(fragment) => fragment,
+        Content::User(_) => &mut [],
+    }
+}
+
+impl<D: Datatype> Core<D> {
+    #[inline(always)]
+    fn may_send_now(&self, channel: &Channel, len: usize) -> bool {
+        channel.waiting.is_empty()
+            && channel.allowance.covers(cost(len))
+            && self.has_room_for_eager(channel, len)
+    }
+
+    #[inline(always)]
+    fn has_room_for_eager(&self, channel: &Channel, len: usize) -> bool {
+        channel.messages_out.len() < MAX_BACKLOG
+            && (len <= INLINE || self.has_room_for_copy(channel, len))
+    }
+
+    /// A channel with no copy out may always take one, so stopped peers cannot starve the others.
+    #[inline]
+    fn has_room_for_copy(&self, channel: &Channel, len: usize) -> bool {
+        channel.copied_bytes == 0 || self.copy_pool.has_room(channel.copied_bytes, len)
+    }
+
+    /// Room for a private copy of `len` bytes.
+    #[inline(always)]
+    fn content_for(&mut self, channel: &mut Channel, len: usize) -> Content {
+        if len <= INLINE {
+            return Content::Inline([0; INLINE], len as u8);
+        }
+        let fragment = self.copy_pool.take(len);
+        channel.copied_bytes += fragment.footprint();
+        Content::Kept(fragment)
+    }
+
+    #[inline(always)]
+    pub(super) fn release_content(&mut self, channel: &mut Channel, content: Content) {
+        if let Content::Kept(fragment) = content {
+            channel.copied_bytes -= fragment.footprint();
+            self.copy_pool.give(fragment);
+        }
+    }
+
+    /// The fast path: one pass fills the transport's buffer and the copy for resends, and folds
+    /// the CRC. The lane must be clear.
+    #[inline(always)]
+    fn transmit_eager<T: Transport>(
+        &mut self,
+        bml: &mut Bml<T>,
+        channel: &mut Channel,
+        to: &Envelope,
+        bytes: Source<'_>,
+    ) -> bool {
+        let len = bytes.len();
+        let mut content = self.content_for(channel, len);
+        let body = eager_body(to).wanting_ack(self.wants_ack(channel.messages_out.len()));
+        let sequence = channel.messages_out.next_sequence();
+        let letterhead = channel.letterhead();
+        let rail = channel.endpoint.quickest();
+        let mut crc = 0;
+        let sent = bml.send(
+            &mut channel.endpoint,
+            rail,
+            len,
+            #[inline(always)]
+            |room, stamp| {
+                let kept = Sink::from(room_of(&mut content));
+                crc = bytes.copy_in_twice(&self.checksum, room, kept);
+                letterhead.seal(sequence, body, stamp, crc, len)
+            },
+        );
+        let Ok(stamp) = sent else {
+            self.release_content(channel, content);
+            return false;
+        };
+        channel.messages_out.push_transmitted(Outgoing {
+            body,
+            content,
+            crc: Some(crc),
+            stamp,
+            fate: Fate::InFlight,
+            retries: 0,
+        });
+        channel.on_frame_left();
+        channel.allowance.spend(cost(len));
+        self.counters.sent_bytes += len as u64;
+        self.schedule_ticks(channel);
+        true
+    }
+
+    #[inline(always)]
+    pub(super) fn wants_ack(&self, frames_before: usize) -> bool {
+        frames_before & self.ack_mask == self.ack_mask
+    }
+
+    fn queue_eager(&mut self, channel: &mut Channel, to: &Envelope, content: Content, crc: u32) {
+        let len = content.bytes().len();
+        channel.allowance.spend(cost(len));
+        self.counters.sent_bytes += len as u64;
+        self.queue(channel, Outgoing::new(eager_body(to), content, Some(crc)));
+    }
+
+    /// Queues a frame with no payload on the message lane.
+    pub(super) fn queue_control(&mut self, channel: &mut Channel, body: Body) -> u32 {
+        self.queue(channel, Outgoing::new(body.pack(), Content::EMPTY, None))
+    }
+
+    fn queue(&mut self, channel: &mut Channel, frame: Outgoing) -> u32 {
+        self.schedule_flush(channel);
+        self.schedule_ticks(channel);
+        channel.messages_out.push(frame)
+    }
+
+    /// Gives waiting sends their places on the message lane, strictly in order.
+    pub(super) fn start_waiting(&mut self, channel: &mut Channel) {
+        while let Some(&handle) = channel.waiting.front() {
+            let send = &self.sends[handle];
+            let len = send.buffer.len();
+            if send.mode == Mode::Synchronous || len >= channel.eager_below as u64 {
+                self.announce(channel, handle);
+            } else if channel.allowance.covers(cost(len as usize)) {
+                if !self.has_room_for_eager(channel, len as usize) {
+                    return self.counters.mark(Recovery::CopyPoolFull);
+                }
+                self.start_eager(channel, handle);
+            } else if self.is_credit_refused(channel, cost(len as usize)) {
+                self.counters.mark(Recovery::CreditRefused);
+                self.announce(channel, handle);
+            } else {
+                return;
+            }
+            channel.waiting.pop_front();
+        }
+    }
+
+    /// Asks for credit before giving up on it, since programs lean on eager buffering.
+    fn is_credit_refused(&mut self, channel: &mut Channel, credit: u32) -> bool {
+        channel.allowance.demand = match channel.allowance.demand {
+            Demand::None => {
+                self.counters.mark(Recovery::CreditDemanded);
+                Demand::Asked(self.queue_control(channel, Body::Demand { credit }))
+            }
+            Demand::Asked(sequence) if is_after(channel.messages_out.first(), sequence) => {
+                Demand::Refused
+            }
+            unchanged => unchanged,
+        };
+        channel.allowance.demand == Demand::Refused
+    }
+
+    fn start_eager(&mut self, channel: &mut Channel, handle: Handle) {
+        let mut content = self.content_for(channel, self.sends[handle].buffer.len() as usize);
+        let send = &mut self.sends[handle];
+        let room = room_of(&mut content);
+        let crc = match &mut send.buffer {
+            SendBuffer::Contiguous(bytes) => Some(bytes.copy_in(&self.checksum, room.into())),
+            SendBuffer::Gapped(datatype, _) => {
+                pack_all(datatype, room).then(|| self.checksum.update(0, room))
+            }
+        };
+        let to = send.envelope;
+        match crc {
+            Some(crc) => self.queue_eager(channel, &to, content, crc),
+            None => {
+                send.fault = Some(Fault::Datatype);
+                self.release_content(channel, content);
+            }
+        }
+        self.finish_send(channel, handle);
+    }
+
+    fn announce(&mut self, channel: &mut Channel, handle: Handle) {
+        let send = &self.sends[handle];
+        let announcement = Announcement {
+            length: send.buffer.len().into(),
+            send: handle.to_bits().into(),
+        };
+        let mut payload = [0; INLINE];
+        payload.copy_from_slice(announcement.as_bytes());
+        let body = Body::Rndv {
+            context: send.envelope.context,
+            source: send.envelope.source,
+            tag: send.envelope.tag,
+        };
+        let content = Content::Inline(payload, INLINE as u8);
+        let sequence = self.queue(channel, Outgoing::new(body.pack(), content, None));
+        // A head start is wasted on a peer that posts its receives late.
+        let tuning = channel.endpoint.tuning(channel.endpoint.quickest());
+        let head_start = if channel.expects_us {
+            tuning.head_start as u64
+        } else {
+            0
+        };
+        self.sends[handle].stage = SendStage::Announced {
+            sequence,
+            head_start,
+        };
+        self.start_streaming(channel, handle);
+    }
+
+    fn start_streaming(&mut self, channel: &mut Channel, handle: Handle) {
+        let send = &mut self.sends[handle];
+        if send.has_bytes_to_send() && !send.streaming {
+            send.streaming = true;
+            channel.streaming.push_back(handle);
+            self.schedule_flush(channel);
+        }
+    }
+
+    pub(super) fn on_cts(
+        &mut self,
+        channel: &mut Channel,
+        handle: Handle,
+        expected: bool,
+    ) -> Result<(), Violation> {
+        let send = self.sends.get_mut(handle).filter(|send| {
+            send.envelope.peer == channel.peer && matches!(send.stage, SendStage::Announced { .. })
+        });
+        let Some(send) = send else {
+            // Closing abandoned the send.
+            return self.closing.then_some(()).ok_or(Violation::BadHandle);
+        };
+        send.stage = SendStage::Cleared;
+        if !expected {
+            send.next = 0;
+        }
+        self.counters.sent_bytes += send.buffer.len();
+        channel.expects_us = expected;
+        if channel.allowance.demand == Demand::Refused {
+            channel.allowance.demand = Demand::None;
+        }
+        if send.is_delivered() {
+            self.finish_send(channel, handle);
+        } else {
+            self.start_streaming(channel, handle);
+        }
+        Ok(())
+    }
+
+    /// Queues the next fragment of the first streaming send. Returns whether there was one.
+    pub(super) fn cut_fragment(&mut self, channel: &mut Channel) -> bool {
+        let Some(&handle) = channel.streaming.front() else {
+            return false;
+        };
+        let send = &self.sends[handle];
+        let (offset, length) = (send.next, send.buffer.len());
+        let len =
+            (channel.fragment_size(length, &self.config) as u64).min(length - offset) as usize;
+        let content = match &send.buffer {
+            SendBuffer::Contiguous(bytes) => Content::User(bytes.part(offset as usize, len)),
+            SendBuffer::Gapped(..) if self.has_room_for_copy(channel, len) => {
+                self.pack_fragment(channel, handle, len)
+            }
+            SendBuffer::Gapped(..) => {
+                self.counters.mark(Recovery::CopyPoolFull);
+                return false;
+            }
+        };
+        let send = &mut self.sends[handle];
+        let body = Body::Data {
+            send: handle,
+            offset,
+            after: match send.stage {
+                SendStage::Announced { sequence, .. } => Some(sequence),
+                _ => None,
+            },
+            spoiled: send.fault.is_some(),
+        };
+        let len = content.bytes().len();
+        send.next += len as u64;
+        send.unacknowledged += 1;
+        if !send.has_bytes_to_send() {
+            send.streaming = false;
+            channel.streaming.pop_front();
+        }
+        channel.bulk_bytes += len;
+        (channel.bulk_out).push(Outgoing::new(body.pack(), content, None));
+        self.schedule_ticks(channel);
+        true
+    }
+
+    fn pack_fragment(&mut self, channel: &mut Channel, handle: Handle, len: usize) -> Content {
+        let mut fragment = self.copy_pool.take(len);
+        channel.copied_bytes += fragment.footprint();
+        let send = &mut self.sends[handle];
+        let packed = match &mut send.buffer {
+            SendBuffer::Gapped(datatype, _) if send.fault.is_none() => {
+                datatype.pack(send.next, &mut fragment)
+            }
+            _ => 0,
+        };
+        if packed == 0 {
+            send.fault.get_or_insert(Fault::Datatype);
+            fragment.fill(0);
+        } else {
+            fragment.truncate(packed);
+        }
+        Content::Kept(fragment)
+    }
+
+    pub(super) fn finish_send(&mut self, channel: &Channel, handle: Handle) {
+        if let Some(send) = self.sends.remove(handle) {
+            let result = send
+                .fault
+                .map_or(Ok(()), |fault| Err(self.blame(channel, fault)));
+            self.complete(Completion::bare(send.cookie, result));
+        }
+    }
+
+    #[cold]
+    pub(super) fn blame(&self, channel: &Channel, fault: Fault) -> Error {
+        Error::Peer(channel.blame(&self.card.identity, fault.into()))
+    }
+}
+
+fn pack_all(datatype: &mut impl Datatype, room: &mut [u8]) -> bool {
+    let mut filled = 0;
+    while filled < room.len() {
+        match datatype.pack(filled as u64, &mut room[filled..]) {
+            0 => return false,
+            packed => filled += packed,
+        }
+    }
+    true
+}

@@ -1,0 +1,234 @@
+//! Putting queued frames on rails.
+
+use intact_bml::{Bml, Stamp};
+use intact_btl::{Full, Transport};
+
+use super::{Core, Engine};
+use crate::channel::{Channel, Content, Fate, Lane};
+use crate::request::Fault;
+use crate::wire::Body;
+use crate::{Cause, Datatype, Recovery};
+
+/// Bulk bytes sent to one peer between polls, so that traffic the other way keeps moving.
+const BURST: usize = 128 << 10;
+
+/// Why a flush stops early.
+enum Halt {
+    Full,
+    Failed(Cause),
+}
+
+impl From<Full> for Halt {
+    fn from(_: Full) -> Self {
+        Self::Full
+    }
+}
+
+impl<T: Transport, D: Datatype> Engine<T, D> {
+    /// Flushes every listed channel, and keeps listed those that could not finish.
+    #[inline(never)]
+    pub(super) fn flush_all(&mut self) -> bool {
+        let Self { bml, peers, core } = self;
+        let mut moved = false;
+        let mut index = 0;
+        while let Some(channel) = core.to_flush.get(index).and_then(|&id| peers.channel(id)) {
+            moved |= core.flush(bml, channel);
+            if core.has_work(channel) {
+                index += 1;
+            } else {
+                channel.listed = false;
+                core.to_flush.swap_remove(index);
+            }
+        }
+        moved
+    }
+}
+
+impl<D: Datatype> Core<D> {
+    fn has_work(&self, channel: &Channel) -> bool {
+        channel.replies.any_due()
+            || channel.ended.is_none()
+                && (channel.messages_out.has_work()
+                    || channel.bulk_out.has_work()
+                    || !channel.waiting.is_empty()
+                    || !channel.streaming.is_empty()
+                    || channel.bulk_in.peek().is_some()
+                    || if self.closing {
+                        !channel.close_sent
+                    } else {
+                        channel.replies.busy
+                    })
+    }
+
+    /// Sends what the channel has to send, as far as there is room. Returns whether anything moved.
+    pub(super) fn flush<T: Transport>(&mut self, bml: &mut Bml<T>, channel: &mut Channel) -> bool {
+        let mut moved = false;
+        if channel.ended.is_none()
+            && let Err(Halt::Failed(cause)) = self.flush_messages(bml, channel, &mut moved)
+        {
+            self.end(channel, cause);
+        }
+        if channel.replies.any_due() {
+            moved |= self.send_replies(bml, channel);
+        }
+        if channel.ended.is_none()
+            && !self.away
+            && let Err(Halt::Failed(cause)) = self.flush_bulk(bml, channel, &mut moved)
+        {
+            self.end(channel, cause);
+        }
+        moved
+    }
+
+    fn flush_messages<T: Transport>(
+        &mut self,
+        bml: &mut Bml<T>,
+        channel: &mut Channel,
+        moved: &mut bool,
+    ) -> Result<(), Halt> {
+        if self.closing {
+            // CLOSE tells the peer that we need no more acknowledgements, so it goes last.
+            if !channel.close_sent && channel.messages_out.is_empty() {
+                channel.close_sent = true;
+                self.queue_control(channel, Body::Close);
+            }
+        } else if !self.away {
+            if channel.replies.busy {
+                channel.replies.busy = false;
+                channel.replies.due = true;
+            }
+            if channel.bulk_in.has_waiting() {
+                *moved |= self.drain_bulk(channel).map_err(Halt::Failed)?;
+            }
+            self.start_waiting(channel);
+        }
+        self.resend(bml, channel, Lane::Messages, moved)?;
+        while let Some(index) = channel.messages_out.next_unsent(self.config.window) {
+            let rail = channel.endpoint.quickest();
+            self.transmit(bml, channel, Lane::Messages, index, rail)?;
+            *moved = true;
+        }
+        Ok(())
+    }
+
+    fn flush_bulk<T: Transport>(
+        &mut self,
+        bml: &mut Bml<T>,
+        channel: &mut Channel,
+        moved: &mut bool,
+    ) -> Result<(), Halt> {
+        if channel.peer_is_busy || channel.streaming.is_empty() && !channel.bulk_out.has_work() {
+            return Ok(());
+        }
+        self.resend(bml, channel, Lane::Bulk, moved)?;
+        let rails = channel.endpoint.preferred();
+        let window = channel.endpoint.tuning(channel.endpoint.quickest()).window * rails.len();
+        let mut burst = 0;
+        while burst < BURST {
+            if channel.bulk_out.is_clear(self.config.window) && channel.bulk_bytes < window {
+                self.cut_fragment(channel);
+            }
+            let Some(index) = channel.bulk_out.next_unsent(self.config.window) else {
+                break;
+            };
+            let frame = channel.bulk_out.frame(index);
+            let len = frame.content.bytes().len();
+            // Each rail's speed is measured by these acknowledgements, so they come often.
+            let wants_ack = channel.bytes_since_ack_wanted + len >= window / 8;
+            frame.body = frame.body.wanting_ack(wants_ack);
+            let rail = channel.endpoint.soonest(rails, len);
+            self.transmit(bml, channel, Lane::Bulk, index, rail)?;
+            channel.bytes_since_ack_wanted = if wants_ack {
+                0
+            } else {
+                channel.bytes_since_ack_wanted + len
+            };
+            burst += len;
+            *moved = true;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn resend<T: Transport>(
+        &mut self,
+        bml: &mut Bml<T>,
+        channel: &mut Channel,
+        lane: Lane,
+        moved: &mut bool,
+    ) -> Result<(), Halt> {
+        let mut from = 0;
+        while let Some(index) = channel.lane(lane).next_lost(from) {
+            let frame = channel.lane(lane).frame(index);
+            frame.body = frame.body.resent(true).wanting_ack(true);
+            let (len, failed_on, retries) =
+                (frame.content.bytes().len(), frame.stamp.rail, frame.retries);
+            let rails = channel.endpoint.detours(failed_on, retries);
+            let rail = channel.endpoint.soonest(rails, len);
+            self.transmit(bml, channel, lane, index, rail)?;
+            self.counters.mark(Recovery::Resent);
+            *moved = true;
+            from = index + 1;
+        }
+        Ok(())
+    }
+
+    /// Sends one queued frame, and checks that its payload is what it was.
+    fn transmit<T: Transport>(
+        &mut self,
+        bml: &mut Bml<T>,
+        channel: &mut Channel,
+        lane: Lane,
+        index: usize,
+        rail: u8,
+    ) -> Result<(), Halt> {
+        let letterhead = channel.letterhead();
+        let endpoint = &mut channel.endpoint;
+        let outbound = match lane {
+            Lane::Messages => &mut channel.messages_out,
+            Lane::Bulk => &mut channel.bulk_out,
+        };
+        let sequence = outbound.sequence_at(index);
+        let frame = outbound.frame(index);
+        if frame.fate == Fate::Unsent {
+            frame.body = frame.body.wanting_ack(self.wants_ack(index));
+        }
+        let checksum = self.checksum_for(frame.body);
+        let bytes = frame.content.bytes();
+        let len = bytes.len();
+        let from_user = matches!(frame.content, Content::User(_));
+        let mut changed = false;
+        let mut seal = |crc: u32, stamp: Stamp| {
+            let first_crc = *frame.crc.get_or_insert(crc);
+            changed = crc != first_crc;
+            if changed && from_user {
+                frame.body = frame.body.spoiled();
+            }
+            // Under its first CRC, a copy that went bad in our own memory cannot be accepted.
+            letterhead.seal(sequence, frame.body, stamp, first_crc, len)
+        };
+        let stamp = if len >= endpoint.tuning(rail).direct_from {
+            bml.send_from(endpoint, rail, bytes, |stamp| {
+                seal(bytes.checksum(checksum, 0), stamp)
+            })
+        } else {
+            bml.send(endpoint, rail, len, |room, stamp| {
+                seal(bytes.copy_in(checksum, room), stamp)
+            })
+        }?;
+        let body = frame.body;
+        outbound.on_transmitted(index, stamp);
+        if lane == Lane::Bulk {
+            endpoint.on_launched(rail, len);
+        }
+        channel.on_frame_left();
+        if changed && !from_user {
+            return Err(Halt::Failed(Cause::LocalMemory));
+        }
+        if changed {
+            self.counters.mark(Recovery::BufferChanged);
+            self.sends[body.send()].fault = Some(Fault::BufferChanged);
+        }
+        Ok(())
+    }
+}
