@@ -1,0 +1,106 @@
+//! Links the embedded engine and shim into a component for the site's Open MPI.
+
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cache;
+use crate::open_mpi::OpenMpi;
+
+mod payload {
+    include!(concat!(env!("OUT_DIR"), "/payload.rs"));
+}
+
+const LIBRARY: &str = "mca_pml_intact.so";
+/// Keeps the answer of `ompi_info`, which takes longer than all the rest of a cached start.
+const CONFIG_FOLDER_NOTE: &str = "sysconfdir";
+
+pub struct Component {
+    /// For Open MPI's component path.
+    pub folder: String,
+    /// Where this Open MPI's site-wide parameter file is.
+    pub config_folder: Option<PathBuf>,
+}
+
+impl Component {
+    /// Builds it on first use.
+    pub fn obtain() -> Result<Self> {
+        let mpi = OpenMpi::find()?;
+        let root = cache::root()?;
+        ensure!(
+            root.to_str().is_some_and(|root| !root.contains(':')),
+            "{} cannot be on Open MPI's component path: set XDG_CACHE_HOME to a folder whose name \
+             is UTF-8 and has no colon",
+            root.display()
+        );
+        let mut hasher = DefaultHasher::new();
+        (payload::HASH, mpicc_arguments()).hash(&mut hasher);
+        let key = format!("{:016x}-{:016x}", hasher.finish(), mpi.fingerprint);
+        let folder = cache::get_or_build(&root, &key, LIBRARY, |draft| build(&mpi, draft))?;
+        Ok(Self {
+            config_folder: fs::read_to_string(folder.join(CONFIG_FOLDER_NOTE))
+                .ok()
+                .map(Into::into),
+            folder: folder.display().to_string(),
+        })
+    }
+}
+
+fn mpicc_arguments() -> Vec<&'static str> {
+    let mut arguments = vec!["-shared", "-fPIC", "-O2", "-DNDEBUG", "-fvisibility=hidden"];
+    if cfg!(target_arch = "x86_64") {
+        // Open MPI's lock-free lists need a 16-byte compare-and-swap.
+        arguments.push("-mcx16");
+    }
+    arguments.push(if payload::DEBUG {
+        "-g"
+    } else {
+        "-Wl,--strip-debug"
+    });
+    arguments.extend([
+        "unity.c",
+        "libintact_ompi.a",
+        "-Wl,--gc-sections,--version-script=exports.map,--no-undefined",
+        // Destructors of thread-local values run after Open MPI has closed its components.
+        "-Wl,-z,nodelete",
+        "-lopen-pal",
+        "-lpthread",
+        "-ldl",
+        "-lm",
+    ]);
+    arguments
+}
+
+fn build(mpi: &OpenMpi, folder: &Path) -> Result<()> {
+    let unwritable = || format!("cannot write to {}", folder.display());
+    let sources = tempfile::tempdir_in(folder).with_context(unwritable)?;
+    for (name, bytes) in payload::FILES {
+        fs::write(sources.path().join(name), bytes).with_context(unwritable)?;
+    }
+    let library = folder.join(LIBRARY);
+    let output = Command::new(&mpi.mpicc)
+        .current_dir(sources.path())
+        .args(mpicc_arguments())
+        .arg("-o")
+        .arg(&library)
+        .output()
+        .with_context(|| format!("cannot run {}", mpi.mpicc.display()))?;
+    ensure!(
+        output.status.success(),
+        "{} could not build the component. It needs a C compiler and the headers of Open MPI 4.1 \
+         (Debian, Ubuntu: `apt install gcc libopenmpi-dev`). It said:\n{}",
+        mpi.mpicc.display(),
+        String::from_utf8_lossy(&output.stderr).trim_end()
+    );
+    // A crash must not leave an empty library under the final name.
+    File::open(&library)
+        .and_then(|file| file.sync_all())
+        .with_context(unwritable)?;
+    if let Some(config_folder) = mpi.ask_config_folder() {
+        fs::write(folder.join(CONFIG_FOLDER_NOTE), config_folder).with_context(unwritable)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! `intact env`.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+
+use crate::component::Component;
+use crate::param_files::{ParamFiles, variable};
+use crate::selection;
+
+pub fn print() -> Result<()> {
+    let component = Component::obtain()?;
+    let files = ParamFiles::read(component.config_folder.as_deref());
+    let script: String = selection::parameters(&component.folder, |param| files.inherited(param))?
+        .iter()
+        .map(|(param, value)| export(&variable(param), value))
+        .collect();
+    io::stdout()
+        .write_all(script.as_bytes())
+        .context("cannot print the exports")
+}
+
+/// The semicolon keeps the lines apart under an `eval` without quotes.
+fn export(name: &str, value: &str) -> String {
+    format!("export {name}='{}';\n", value.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_shell_reads_back_any_value() {
+        for value in [
+            "",
+            "/a b/c",
+            "it's",
+            "$HOME `x` \"y\" \\ ; * !",
+            "two\nlines",
+        ] {
+            let script = export("VALUE", value) + r#"printf %s "$VALUE""#;
+            let output = Command::new("sh").args(["-c", &script]).output().unwrap();
+            assert_eq!(String::from_utf8(output.stdout).unwrap(), value);
+        }
+    }
+}

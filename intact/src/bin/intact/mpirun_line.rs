@@ -1,0 +1,169 @@
+//! Just enough of mpirun's grammar to tell its options from a program's arguments.
+
+use std::ffi::OsString;
+
+use crate::param_files::Param;
+
+/// Options that take a parameter's name and value.
+const MCA_OPTIONS: [&str; 2] = ["mca", "gmca"];
+
+/// Options that take one value. Each may be written with one dash or two.
+const OPTIONS_WITH_VALUE: &str = "H N am app bind-to c cartofile cf cpu-list cpu-set \
+    cpus-per-proc cpus-per-rank debugger default-hostfile hnp host hostfile launch-agent \
+    machinefile map-by max-restarts max-vm-size n np npernode npersocket ompi-server \
+    output-filename path personality ppr prefix preload-files rank-by rankfile report-events \
+    report-pid report-uri rf slot-list stdin timeout tune wd wdir x xml-file xterm";
+
+/// A parameter that the line sets, with `--mca NAME VALUE` or `-x OMPI_MCA_NAME=VALUE`.
+struct Assignment {
+    name: String,
+    value: String,
+    /// The index of the word that ends with the value.
+    word: usize,
+    by_mca_option: bool,
+}
+
+pub struct MpirunLine {
+    words: Vec<OsString>,
+    /// Where the options of each program begin. Colons separate programs.
+    program_starts: Vec<usize>,
+    assignments: Vec<Assignment>,
+}
+
+impl MpirunLine {
+    pub fn parse(words: Vec<OsString>) -> Self {
+        let text: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+        let mut program_starts = Vec::new();
+        let mut assignments = Vec::new();
+        let mut start = 0;
+        for program in text.split(|word| word == ":") {
+            if !program.is_empty() {
+                program_starts.push(start);
+            }
+            let program: Vec<&str> = program.iter().map(AsRef::as_ref).collect();
+            find_assignments(&program, start, &mut assignments);
+            start += program.len() + 1;
+        }
+        Self {
+            words,
+            program_starts,
+            assignments,
+        }
+    }
+
+    pub fn values(&self, param: Param) -> impl Iterator<Item = &str> {
+        let named = self
+            .assignments
+            .iter()
+            .filter(move |set| param.contains(&set.name.as_str()));
+        named.map(|set| set.value.as_str())
+    }
+
+    pub fn has_mca_option(&self, param: Param) -> bool {
+        self.assignments
+            .iter()
+            .any(|set| set.by_mca_option && param.contains(&set.name.as_str()))
+    }
+
+    /// Changes the value wherever the line sets it, since the line beats the environment.
+    pub fn replace(&mut self, param: Param, value: &str) {
+        for set in self
+            .assignments
+            .iter_mut()
+            .filter(|set| param.contains(&set.name.as_str()))
+        {
+            value.clone_into(&mut set.value);
+            self.words[set.word] = if set.by_mca_option {
+                value.into()
+            } else {
+                format!("OMPI_MCA_{}={value}", set.name).into()
+            };
+        }
+    }
+
+    /// The words, with `-x` for each variable before each program.
+    pub fn forwarding(mut self, variables: &[String]) -> Vec<OsString> {
+        for &start in self.program_starts.iter().rev() {
+            let options = variables.iter().flat_map(|name| ["-x".into(), name.into()]);
+            self.words.splice(start..start, options);
+        }
+        self.words
+    }
+}
+
+/// Reads one program's options. `start` is the index of its first word in the whole line.
+fn find_assignments(words: &[&str], start: usize, assignments: &mut Vec<Assignment>) {
+    let mut at = 0;
+    while let Some(word) = words
+        .get(at)
+        .filter(|word| word.starts_with('-') && **word != "--")
+    {
+        let option = word.trim_start_matches('-');
+        let by_mca_option = MCA_OPTIONS.contains(&option);
+        let (value_count, assigned) = match words[at + 1..] {
+            [name, value, ..] if by_mca_option => (2, Some((name, value))),
+            [variable, ..] if option == "x" => (
+                1,
+                variable
+                    .strip_prefix("OMPI_MCA_")
+                    .and_then(|rest| rest.split_once('=')),
+            ),
+            _ => (
+                usize::from(OPTIONS_WITH_VALUE.split(' ').any(|known| known == option)),
+                None,
+            ),
+        };
+        at += value_count;
+        assignments.extend(assigned.map(|(name, value)| Assignment {
+            name: name.into(),
+            value: value.into(),
+            word: start + at,
+            by_mca_option,
+        }));
+        at += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> MpirunLine {
+        MpirunLine::parse(line.split(' ').map(Into::into).collect())
+    }
+
+    fn pml_values(line: &str) -> Vec<String> {
+        parse(line).values(&["pml"]).map(Into::into).collect()
+    }
+
+    #[test]
+    fn every_way_to_set_a_parameter_is_seen() {
+        let line = "-n 2 --tag-output --mca pml a -H h -gmca pml b p : -x OMPI_MCA_pml=c q";
+        assert_eq!(pml_values(line), ["a", "b", "c"]);
+    }
+
+    #[test]
+    fn arguments_of_the_program_and_unfinished_options_set_nothing() {
+        for line in [
+            "-n 2 p --mca pml a",
+            "-- -p --mca pml a",
+            "--mca pml",
+            "-x",
+            "-n",
+            ":",
+        ] {
+            assert!(pml_values(line).is_empty(), "{line}");
+        }
+    }
+
+    #[test]
+    fn editing_leaves_all_other_words() {
+        let mut line = parse("--mca coll a p --mca coll a : -x OMPI_MCA_coll=a q");
+        line.replace(&["coll"], "b");
+        let expected = "-x V --mca coll b p --mca coll a : -x V -x OMPI_MCA_coll=b q";
+        assert_eq!(
+            line.forwarding(&["V".into()]),
+            expected.split(' ').collect::<Vec<_>>()
+        );
+    }
+}

@@ -1,0 +1,66 @@
+//! `intact run`.
+
+use std::convert::Infallible;
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::component::Component;
+use crate::mpirun_line::MpirunLine;
+use crate::open_mpi::find_mpirun;
+use crate::param_files::{Param, ParamFiles, from_environment, variable};
+use crate::selection::{self, PML, refuse_other_pml};
+
+const FORWARD_LIST: Param = &["mca_base_env_list"];
+const FORWARD_LIST_DELIMITER: Param = &["mca_base_env_list_delimiter"];
+
+/// Becomes mpirun, so that signals and the exit status need no relaying.
+pub fn exec_mpirun(words: Vec<OsString>) -> Result<Infallible> {
+    let mut line = MpirunLine::parse(words);
+    for value in line.values(PML) {
+        refuse_other_pml(value, "remove that option")?;
+    }
+    if let (None, Some(value)) = (line.values(PML).next(), from_environment(PML)) {
+        refuse_other_pml(&value, "unset OMPI_MCA_pml")?;
+    }
+
+    let mpirun = find_mpirun()?;
+    let component = Component::obtain()?;
+    let files = ParamFiles::read(component.config_folder.as_deref());
+    let current = |param| {
+        line.values(param)
+            .last()
+            .map(Into::into)
+            .or_else(|| files.inherited(param))
+    };
+    let mut parameters = selection::parameters(&component.folder, current)?.to_vec();
+
+    // Other hosts get OMPI_* unasked, but not INTACT_*. mpirun refuses -x beside a list.
+    let mut settings = setting_variables();
+    if let Some(list) = current(FORWARD_LIST).filter(|list| !list.is_empty()) {
+        let delimiter = current(FORWARD_LIST_DELIMITER).unwrap_or_else(|| ";".into());
+        settings.insert(0, list);
+        parameters.push((FORWARD_LIST, settings.join(&delimiter)));
+        settings.clear();
+    }
+
+    let mut command = Command::new(&mpirun);
+    for (param, value) in &parameters {
+        command.env(variable(param), value);
+        line.replace(param, value);
+    }
+    // As an option it beats --tune files, and mpirun rejects a second choice that we did not see.
+    if !line.has_mca_option(PML) {
+        command.args(["--mca", "pml", "intact"]);
+    }
+    let error = command.args(line.forwarding(&settings)).exec();
+    Err(error).with_context(|| format!("cannot run {}", mpirun.display()))
+}
+
+fn setting_variables() -> Vec<String> {
+    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    names.filter(|name| name.starts_with("INTACT_")).collect()
+}

@@ -1,0 +1,149 @@
+//! The MCA parameters that put a job on Intact, merged with what the user had.
+
+use anyhow::{Result, bail, ensure};
+
+use crate::param_files::Param;
+
+pub const PML: Param = &["pml"];
+pub const COLL: Param = &["coll"];
+pub const COMPONENT_PATH: Param = &["mca_base_component_path", "mca_component_path"];
+
+/// Components of collectives that send all their data through the PML.
+const CHECKED_COLLECTIVES: [&str; 5] = ["basic", "tuned", "libnbc", "self", "inter"];
+
+/// Setting the path replaces Open MPI's default, which these two words stand for.
+const DEFAULT_COMPONENT_PATH: &str = "SYSTEM_DEFAULT:USER_DEFAULT";
+
+/// Each parameter with its value. `current` gives the user's value.
+pub fn parameters(
+    component_folder: &str,
+    current: impl Fn(Param) -> Option<String>,
+) -> Result<[(Param, String); 3]> {
+    let (collectives, unchecked) = collectives(&current(COLL).unwrap_or_default())?;
+    if !unchecked.is_empty() {
+        eprintln!("intact: leaving out collectives that may go around the checks: {unchecked}");
+    }
+    let path = component_path(
+        component_folder,
+        &current(COMPONENT_PATH).unwrap_or_default(),
+    );
+    Ok([
+        (COMPONENT_PATH, path),
+        (PML, "intact".into()),
+        (COLL, collectives),
+    ])
+}
+
+/// A list of components, and whether it names those to leave out.
+fn parse_list(value: &str) -> (bool, Vec<&str>) {
+    let value = value.trim();
+    let names = value.trim_start_matches('^').split(',').map(str::trim);
+    (
+        value.starts_with('^'),
+        names.filter(|name| !name.is_empty()).collect(),
+    )
+}
+
+/// `remedy` says how to take the choice back.
+pub fn refuse_other_pml(value: &str, remedy: &str) -> Result<()> {
+    let (excludes, names) = parse_list(value);
+    if names.iter().any(|&name| (name == "intact") == excludes) {
+        bail!("pml={value} asks for a PML other than intact, which would check nothing: {remedy}");
+    }
+    Ok(())
+}
+
+/// The allowed components within the user's choice, and those of the choice that are not allowed.
+fn collectives(choice: &str) -> Result<(String, String)> {
+    let (excludes, names) = parse_list(choice);
+    let (kept, dropped): (Vec<_>, Vec<_>) = if excludes || names.is_empty() {
+        (
+            CHECKED_COLLECTIVES
+                .into_iter()
+                .filter(|name| !names.contains(name))
+                .collect(),
+            vec![],
+        )
+    } else {
+        names
+            .into_iter()
+            .partition(|name| CHECKED_COLLECTIVES.contains(name))
+    };
+    ensure!(
+        !kept.is_empty(),
+        "coll={choice} leaves none of the collectives that Intact checks: {}",
+        CHECKED_COLLECTIVES.join(",")
+    );
+    Ok((kept.join(","), dropped.join(",")))
+}
+
+/// Ours goes first, in place of any other entry of the same cache. Open MPI stops searching at a
+/// folder that is missing, so an entry that was cleaned away must not stay.
+fn component_path(ours: &str, current: &str) -> String {
+    let cache = &ours[..ours.rfind('/').map_or(ours.len(), |slash| slash + 1)];
+    let others: Vec<_> = current
+        .split(':')
+        .filter(|folder| !folder.is_empty() && !folder.starts_with(cache))
+        .collect();
+    if others.is_empty() {
+        format!("{ours}:{DEFAULT_COMPONENT_PATH}")
+    } else {
+        format!("{ours}:{}", others.join(":"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_choice_against_intact_is_refused() {
+        for fine in ["", "intact", "^ucx", "^ucx,cm"] {
+            assert!(refuse_other_pml(fine, "").is_ok(), "{fine}");
+        }
+        for other in ["ob1", "ob1,intact", "intact,ob1", "^intact", "^ucx,intact"] {
+            assert!(refuse_other_pml(other, "").is_err(), "{other}");
+        }
+    }
+
+    #[test]
+    fn collectives_stay_on_the_allow_list() {
+        let all = "basic,tuned,libnbc,self,inter";
+        for (choice, kept, dropped) in [
+            ("", all, ""),
+            ("^hcoll", all, ""),
+            ("^tuned,han", "basic,libnbc,self,inter", ""),
+            ("sm,basic,self", "basic,self", "sm"),
+        ] {
+            assert_eq!(collectives(choice).unwrap(), (kept.into(), dropped.into()));
+        }
+        assert!(collectives("sm").is_err());
+    }
+
+    #[test]
+    fn the_path_keeps_the_users_folders_and_drops_older_builds() {
+        let ours = "/c/intact/new";
+        assert_eq!(
+            component_path(ours, ""),
+            "/c/intact/new:SYSTEM_DEFAULT:USER_DEFAULT"
+        );
+        assert_eq!(
+            component_path(ours, "/a:/c/intact/old:/c/intact2"),
+            "/c/intact/new:/a:/c/intact2"
+        );
+    }
+
+    #[test]
+    fn applying_twice_changes_nothing() {
+        let once = parameters("/c/intact/k", |param| {
+            (param == COLL).then(|| "^tuned".into())
+        })
+        .unwrap();
+        let lookup = |wanted| {
+            once.iter()
+                .find(|(param, _)| *param == wanted)
+                .map(|(_, value)| value.clone())
+        };
+        assert_eq!(parameters("/c/intact/k", lookup).unwrap(), once);
+    }
+}
