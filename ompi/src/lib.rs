@@ -1,1 +1,13 @@
 //! Internal to Intact, with no stable API: the engine behind the Open MPI component.
+//!
+//! These are the functions of `shim/intact.h`, which gives their contracts. Every pointer is valid
+//! as that header says, and a buffer stays so until its operation completes. A panic cannot unwind
+//! out of an `extern "C"` function: it prints its message and stops the process.
+#![allow(unsafe_code)]
+
+mod codes;
+mod lifecycle;
+mod messages;
+mod settings;
+mod totals;
+mod types;

@@ -1,3 +1,26 @@
 //! Internal to Intact, with no stable API: settings, the live engine and its repair thread.
+//!
+//! Both front ends start a [`Node`], and reach its engine through a [`Driver`].
 
+mod driver;
+#[allow(unsafe_code)]
+mod lock;
+mod node;
+mod repair;
 pub mod settings;
+mod totals;
+mod transports;
+
+pub use driver::{Driver, LiveEngine};
+pub use lock::Guard;
+pub use node::{Node, Place, StartError, Threads};
+pub use totals::Totals;
+
+use std::fmt::Display;
+use std::io::Write;
+
+/// Prints one line on stderr, in one write so that ranks' lines do not mix. A closed stderr is no
+/// reason to stop a job.
+pub fn say(message: impl Display) {
+    _ = std::io::stderr().write_all(format!("intact: {message}\n").as_bytes());
+}

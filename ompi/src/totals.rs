@@ -1,0 +1,66 @@
+//! Sums the job's totals up a tree of ranks, at finalize.
+
+use intact_btl::PeerId;
+use intact_mem::{Sink, Source};
+use intact_pml::{Completion, Envelope, Mode, Pattern, ReceiveBuffer, SendBuffer, Started};
+use intact_runtime::{Node, Totals};
+use zerocopy::IntoBytes;
+
+use crate::types::Convertor;
+
+/// Above every communicator's context.
+const CONTEXT: u32 = u32::MAX;
+/// The shim's cookies are addresses.
+const COOKIE: u64 = 0;
+
+/// A rank that cannot be reached is left out, and the line says so.
+pub fn gather(
+    node: &Node<Convertor>,
+    parent: Option<PeerId>,
+    children: impl Iterator<Item = PeerId>,
+) {
+    let mut sum = node.totals();
+    for child in children {
+        let mut theirs = Totals::default();
+        let bytes = theirs.as_mut_bytes();
+        // SAFETY: `theirs` is left alone until `wait` has seen the receive complete.
+        let room = unsafe { Sink::from_raw(bytes.as_mut_ptr(), bytes.len()) };
+        let from = Pattern {
+            context: CONTEXT,
+            peer: Some(child),
+            tag: Some(0),
+        };
+        let started = (node.lock().engine).receive(&from, ReceiveBuffer::Contiguous(room), COOKIE);
+        if wait(node, started).result.is_ok() {
+            sum += theirs;
+        }
+    }
+    let Some(peer) = parent else {
+        return node.print_totals(&sum);
+    };
+    let to = Envelope {
+        peer,
+        context: CONTEXT,
+        tag: 0,
+        source: 0,
+    };
+    // SAFETY: `sum` is left alone until `wait` has seen the send complete.
+    let bytes = unsafe { Source::from_raw(sum.as_bytes().as_ptr(), size_of::<Totals>()) };
+    // A synchronous send reports its own failure here, which then does not count as a lost message.
+    let buffer = SendBuffer::Contiguous(bytes);
+    let started = (node.lock().engine).send(&to, buffer, Mode::Synchronous, COOKIE);
+    wait(node, started);
+}
+
+/// Other completions are of requests that the program freed or forgot.
+fn wait(node: &Node<Convertor>, started: Started) -> Completion {
+    if let Started::Done(completion) = started {
+        return completion;
+    }
+    loop {
+        match node.poll(|driver, _| driver.engine.next_completion()) {
+            Some(Some(completion)) if completion.cookie == COOKIE => return completion,
+            _ => {}
+        }
+    }
+}

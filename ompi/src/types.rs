@@ -1,0 +1,154 @@
+//! The structures of `intact.h`, and their conversions.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::{Arc, Mutex};
+
+use intact_btl::PeerId;
+use intact_mem::{Handle, Sink, Source};
+use intact_pml::{Datatype, Pattern, PeerError, ReceiveBuffer, SendBuffer, Status};
+use intact_runtime::Node;
+
+pub const ANY_PEER: u32 = u32::MAX;
+const ANY_TAG: i32 = -1;
+
+/// `intact_engine`.
+pub struct Engine {
+    pub node: Node<Convertor>,
+    /// The failures already explained on stderr, each of which may end many operations.
+    pub explained: Mutex<Vec<Arc<PeerError>>>,
+}
+
+#[repr(C)]
+pub struct Options {
+    pub forced: *const *const c_char,
+    pub site: *const *const c_char,
+    pub job: u32,
+    pub rank: u32,
+    pub job_size: u32,
+    pub threads: bool,
+}
+
+#[repr(C)]
+pub struct Envelope {
+    peer: u32,
+    context: u32,
+    tag: i32,
+    source: i32,
+}
+
+impl Envelope {
+    #[inline(always)]
+    pub fn to_send(&self) -> intact_pml::Envelope {
+        intact_pml::Envelope {
+            peer: PeerId(self.peer),
+            context: self.context,
+            tag: self.tag,
+            source: self.source,
+        }
+    }
+
+    #[inline(always)]
+    pub fn to_pattern(&self) -> Pattern {
+        Pattern {
+            context: self.context,
+            peer: (self.peer != ANY_PEER).then_some(PeerId(self.peer)),
+            tag: (self.tag != ANY_TAG).then_some(self.tag),
+        }
+    }
+}
+
+type Convert = unsafe extern "C" fn(*mut c_void, u64, *mut c_void, usize) -> usize;
+
+#[repr(C)]
+pub struct Buffer {
+    base: *mut c_void,
+    length: u64,
+    convert: Option<Convert>,
+}
+
+impl Buffer {
+    /// # Safety
+    /// The bytes, or the convertor's state, stay valid until the send completes.
+    #[inline(always)]
+    pub unsafe fn to_send(&self) -> SendBuffer<Convertor> {
+        match self.convertor() {
+            Some(convertor) => SendBuffer::Gapped(convertor, self.length),
+            // SAFETY: the caller's promise, and the engine drops the source at completion.
+            None => SendBuffer::Contiguous(unsafe {
+                Source::from_raw(self.base.cast(), self.length as usize)
+            }),
+        }
+    }
+
+    /// # Safety
+    /// The bytes, or the convertor's state, stay valid and unused until the receive completes.
+    #[inline(always)]
+    pub unsafe fn to_receive(&self) -> ReceiveBuffer<Convertor> {
+        match self.convertor() {
+            Some(convertor) => ReceiveBuffer::Gapped(convertor, self.length),
+            // SAFETY: the caller's promise, and the engine drops the sink at completion.
+            None => ReceiveBuffer::Contiguous(unsafe {
+                Sink::from_raw(self.base.cast(), self.length as usize)
+            }),
+        }
+    }
+
+    #[inline(always)]
+    fn convertor(&self) -> Option<Convertor> {
+        let state = self.base;
+        self.convert.map(|convert| Convertor { state, convert })
+    }
+}
+
+/// The shim's packer or unpacker for one operation.
+#[derive(Debug)]
+pub struct Convertor {
+    state: *mut c_void,
+    convert: Convert,
+}
+
+// SAFETY: it is called only under the engine's lock, and never by the repair thread.
+unsafe impl Send for Convertor {}
+
+impl Datatype for Convertor {
+    fn pack(&mut self, offset: u64, out: &mut [u8]) -> usize {
+        // SAFETY: the state outlives the operation, and `out` is writable for its length.
+        let packed =
+            unsafe { (self.convert)(self.state, offset, out.as_mut_ptr().cast(), out.len()) };
+        packed.min(out.len())
+    }
+
+    fn unpack(&mut self, offset: u64, bytes: &[u8]) -> bool {
+        let start = bytes.as_ptr().cast_mut().cast();
+        // SAFETY: the state outlives the operation, and an unpacker only reads `bytes`.
+        unsafe { (self.convert)(self.state, offset, start, bytes.len()) == bytes.len() }
+    }
+}
+
+#[repr(C)]
+pub struct Completion {
+    cookie: *mut c_void,
+    length: u64,
+    source: i32,
+    tag: i32,
+    pub code: c_int,
+}
+
+impl Completion {
+    #[inline(always)]
+    pub fn new(cookie: u64, status: Status, code: c_int) -> Self {
+        Self {
+            cookie: cookie as *mut c_void,
+            length: status.length,
+            source: status.source,
+            tag: status.tag,
+            code,
+        }
+    }
+}
+
+/// `intact_handle`, which is never 0.
+#[inline(always)]
+pub fn export(handle: Handle) -> u64 {
+    handle.to_bits() | 1 << Handle::BITS
+}

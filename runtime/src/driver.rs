@@ -1,0 +1,90 @@
+//! Drives an engine with the real clock.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use intact_btl::{Faulty, Time};
+use intact_pml::{Datatype, Engine};
+
+use crate::transports::AnyTransport;
+
+const TICK: Duration = Duration::from_micros(100);
+const POLLS_PER_CLOCK_READ: u32 = 256;
+/// Idle polls before a waiting rank offers its core to others, and between later offers.
+const SPINS_BEFORE_YIELD: u32 = 2048;
+const SPINS_BETWEEN_YIELDS: u32 = 64;
+
+/// An engine on the real transports.
+pub type LiveEngine<D> = Engine<Faulty<AnyTransport>, D>;
+
+/// An engine, and what it takes to run it in real time.
+#[derive(Debug)]
+pub struct Driver<D> {
+    /// The engine. Call [`Driver::progress`] and not its own.
+    pub engine: LiveEngine<D>,
+    polls_until_clock: u32,
+    spins_until_yield: u32,
+    started: Instant,
+    next_tick: Time,
+    /// Tells the repair thread that the program is keeping the timers going.
+    ticked: Arc<AtomicBool>,
+}
+
+impl<D: Datatype> Driver<D> {
+    pub(crate) fn new(engine: LiveEngine<D>, ticked: Arc<AtomicBool>) -> Self {
+        Self {
+            engine,
+            polls_until_clock: 1,
+            spins_until_yield: SPINS_BEFORE_YIELD,
+            started: Instant::now(),
+            next_tick: Time::ZERO,
+            ticked,
+        }
+    }
+
+    /// Makes progress, and runs the timers now and then. Returns whether anything moved.
+    #[inline(always)]
+    pub fn progress(&mut self) -> bool {
+        self.polls_until_clock -= 1;
+        if self.polls_until_clock == 0 {
+            self.read_clock();
+        }
+        let moved = self.engine.progress();
+        if moved {
+            self.spins_until_yield = SPINS_BEFORE_YIELD;
+        }
+        moved
+    }
+
+    /// After a [`Driver::progress`] that moved nothing, whether to yield the core once the lock is
+    /// released. With more ranks than cores, the awaited rank may need it.
+    #[inline(always)]
+    pub fn should_yield(&mut self) -> bool {
+        self.spins_until_yield -= 1;
+        if self.spins_until_yield > 0 {
+            return false;
+        }
+        self.spins_until_yield = SPINS_BETWEEN_YIELDS;
+        self.polls_until_clock = 1;
+        true
+    }
+
+    #[inline(never)]
+    fn read_clock(&mut self) {
+        self.polls_until_clock = POLLS_PER_CLOCK_READ;
+        let now = self.started.elapsed();
+        if now >= self.next_tick {
+            self.next_tick = now + TICK;
+            self.ticked.store(true, Relaxed);
+            self.engine.tick(now);
+        }
+    }
+
+    pub(crate) fn repair(&mut self) -> bool {
+        // The program's next call should look at the clock, however seldom it calls.
+        self.polls_until_clock = 1;
+        self.engine.repair(self.started.elapsed())
+    }
+}

@@ -1,0 +1,188 @@
+//! One process's live engine, from its start to its end.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use intact_btl::Identity;
+use intact_crc::Algorithm;
+use intact_pml::{Config, Datatype, Engine, Error};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::lock::{Guard, Lock};
+use crate::repair::RepairThread;
+use crate::settings::Settings;
+use crate::{Driver, Totals, say, transports};
+
+/// A process's place in its job.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// Tells apart jobs that connect to each other.
+    pub job: u32,
+    /// The process's rank.
+    pub rank: u32,
+    /// How many ranks the job has.
+    pub size: u32,
+}
+
+/// How the program uses a [`Node`].
+#[derive(Clone, Copy, Debug)]
+pub struct Threads {
+    one_at_a_time: bool,
+}
+
+impl Threads {
+    /// From any threads at any time.
+    pub const ANY: Self = Self {
+        one_at_a_time: false,
+    };
+
+    /// From one thread at a time, which is faster.
+    ///
+    /// # Safety
+    /// The program never calls into the node, or holds one of its guards, on two threads at once,
+    /// and never calls in while it holds a guard.
+    #[allow(unsafe_code)]
+    pub const unsafe fn one_at_a_time() -> Self {
+        Self {
+            one_at_a_time: true,
+        }
+    }
+}
+
+/// Why a node cannot start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// Shared memory cannot be set up.
+    #[error(transparent)]
+    SharedMemory(#[from] intact_btl_sm::SetupError),
+    /// The system refused something else.
+    #[error("cannot {0}: {1}")]
+    System(&'static str, #[source] io::Error),
+}
+
+/// An engine on real transports, with its repair thread.
+#[derive(Debug)]
+pub struct Node<D> {
+    _repair: RepairThread,
+    driver: Arc<Lock<Driver<D>>>,
+    card: Vec<u8>,
+    place: Place,
+    settings: Settings,
+}
+
+impl<D: Datatype + Send + 'static> Node<D> {
+    /// Opens the transports and starts the repair thread.
+    pub fn start(settings: Settings, place: Place, threads: Threads) -> Result<Self, StartError> {
+        let identity = Identity {
+            job: place.job,
+            rank: place.rank,
+            host: (rustix::system::uname().nodename().to_string_lossy()).into_owned(),
+        };
+        if let Some(faults) = &settings.faults {
+            say(format_args!("{identity} injects faults: {faults}"));
+        }
+        if settings.checksum == Algorithm::Off && place.rank == 0 {
+            say("warning: checksum is off, so damaged data will be delivered");
+        }
+        let config = Config {
+            checksum: settings.checksum,
+            max_retries: settings.max_retries,
+            eager_limit: settings.eager_limit,
+            fragment_size: settings.fragment_size,
+            peer_timeout: settings.peer_timeout,
+            memory_budget: settings.memory_budget,
+            job_size: place.size,
+            ..Config::default()
+        };
+        let mut token = [0; 8];
+        getrandom(&mut token, GetRandomFlags::empty())
+            .map_err(|error| StartError::System("get a random token", error.into()))?;
+        let transports = transports::open(&settings)?;
+        let engine = Engine::new(config, identity, u64::from_le_bytes(token), transports);
+        let card = engine.card().encode();
+        let ticked = Arc::new(AtomicBool::new(false));
+        let driver = Driver::new(engine, ticked.clone());
+        let driver = Arc::new(Lock::new(driver, threads.one_at_a_time));
+        let repair = RepairThread::spawn(driver.clone(), ticked)
+            .map_err(|error| StartError::System("start the repair thread", error))?;
+        Ok(Self {
+            _repair: repair,
+            driver,
+            card,
+            place,
+            settings,
+        })
+    }
+
+    /// This process's encoded card.
+    pub fn card(&self) -> &[u8] {
+        &self.card
+    }
+
+    /// This process's place in its job.
+    pub fn place(&self) -> Place {
+        self.place
+    }
+
+    /// What it was started with.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Waits for the engine.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub fn lock(&self) -> Guard<'_, Driver<D>> {
+        // SAFETY: the lock has a bias only by `Threads::one_at_a_time`, whose caller promised this.
+        unsafe { self.driver.enter() }
+    }
+
+    /// One turn of a wait: makes progress unless another thread is doing so, lets `collect` look at
+    /// the result, and yields the core if it has long been idle. `collect` is told whether anything
+    /// moved.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub fn poll<R>(&self, collect: impl FnOnce(&mut Driver<D>, bool) -> R) -> Option<R> {
+        // SAFETY: as in `lock`.
+        let Some(mut driver) = (unsafe { self.driver.enter_to_poll() }) else {
+            std::thread::yield_now();
+            return None;
+        };
+        let moved = driver.engine.has_completion() || driver.progress();
+        let should_yield = !moved && driver.should_yield();
+        let collected = collect(&mut driver, moved);
+        drop(driver);
+        if should_yield {
+            std::thread::yield_now();
+        }
+        Some(collected)
+    }
+
+    /// This rank's share of the job's totals.
+    pub fn totals(&self) -> Totals {
+        Totals::of_one_rank(self.lock().engine.counters())
+    }
+
+    /// Prints the job's totals, unless the settings say not to.
+    pub fn print_totals(&self, totals: &Totals) {
+        if self.settings.summary {
+            say(totals.line(self.settings.checksum, self.place.size));
+        }
+    }
+
+    /// Leaves the job, once peers have all that they were sent. An error means that a message may
+    /// be lost. From the start of this call, no user's buffer is touched.
+    pub fn close(&self) -> Result<(), Error> {
+        self.lock().engine.close();
+        loop {
+            let closed = self.poll(|driver, _| {
+                while driver.engine.next_completion().is_some() {}
+                driver.engine.poll_closed()
+            });
+            if let Some(result) = closed.flatten() {
+                return result;
+            }
+        }
+    }
+}

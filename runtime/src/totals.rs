@@ -1,0 +1,73 @@
+//! A job's totals, and the line that reports them.
+
+use std::ops::AddAssign;
+
+use intact_crc::Algorithm;
+use intact_pml::{Counters, Recovery};
+use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Counters summed over ranks, in the form that they travel in.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Totals {
+    ranks: U64,
+    verified_bytes: U64,
+    repaired_fragments: U64,
+}
+
+impl Totals {
+    pub(crate) fn of_one_rank(counters: &Counters) -> Self {
+        Self {
+            ranks: 1.into(),
+            verified_bytes: counters.verified_bytes.into(),
+            repaired_fragments: counters.count(Recovery::Repaired).into(),
+        }
+    }
+
+    /// Scripts rely on this up to the word "fragments".
+    pub(crate) fn line(&self, checksum: Algorithm, job_size: u32) -> String {
+        let verified = match checksum {
+            Algorithm::Off => 0,
+            _ => self.verified_bytes.get(),
+        };
+        let repaired = self.repaired_fragments;
+        let mut line =
+            format!("{checksum} verified {verified} bytes, repaired {repaired} fragments");
+        if self.ranks.get() != u64::from(job_size) {
+            line += &format!(" (counted on {} of {job_size} ranks)", self.ranks);
+        }
+        line
+    }
+}
+
+impl AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        let add = |sum: &mut U64, more: U64| sum.set(sum.get().saturating_add(more.get()));
+        add(&mut self.ranks, other.ranks);
+        add(&mut self.verified_bytes, other.verified_bytes);
+        add(&mut self.repaired_fragments, other.repaired_fragments);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_line_sums_ranks_and_owns_up_to_missing_ones() {
+        let mut counters = Counters::default();
+        counters.verified_bytes = 21;
+        let mut totals = Totals::of_one_rank(&counters);
+        totals += totals;
+        let whole = "crc32c verified 42 bytes, repaired 0 fragments";
+        assert_eq!(totals.line(Algorithm::Crc32c, 2), whole);
+        let partial = format!("{whole} (counted on 2 of 3 ranks)");
+        assert_eq!(totals.line(Algorithm::Crc32c, 3), partial);
+        assert!(
+            totals
+                .line(Algorithm::Off, 2)
+                .starts_with("off verified 0 ")
+        );
+    }
+}
