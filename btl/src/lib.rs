@@ -7,6 +7,7 @@ mod faulty;
 mod frame;
 mod injector;
 mod loopback;
+mod rdma;
 mod transport;
 
 pub use card::{Card, CardError, Identity};
@@ -15,6 +16,9 @@ pub use faulty::Faulty;
 pub use frame::{Flow, Frame, HEADER_BYTES, MAX_PAYLOAD, Payload, RawHeader};
 pub use injector::Injected;
 pub use loopback::Loopback;
+pub use rdma::{
+    Access, Fence, NotStarted, RdmaDone, RdmaTuning, Registration, RegistrationCounts, Remote,
+};
 pub use transport::{
     Backlog, ConnectError, Event, Full, Link, LinkId, MAX_RAILS, PeerId, RailId, Time, Transport,
     Tuning,

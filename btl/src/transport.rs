@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use intact_mem::{Sink, Source};
 
-use crate::{Card, Flow, Frame, RawHeader};
+use crate::{
+    Access, Card, Fence, Flow, Frame, NotStarted, RawHeader, RdmaDone, RdmaTuning, Registration,
+    RegistrationCounts, Remote,
+};
 
 /// Time since some start, real or simulated. It never goes back.
 pub type Time = Duration;
@@ -158,4 +161,66 @@ pub trait Transport {
 
     /// What became of the frames sent on `link`.
     fn backlog(&mut self, link: LinkId) -> Backlog;
+
+    /// Whether `link` can put and get. The methods below matter only if it can.
+    fn rdma_tuning(&self, _link: LinkId) -> Option<RdmaTuning> {
+        None
+    }
+
+    /// Makes `memory` fit for `access` over `link`, or says that it cannot. The memory stays mapped
+    /// until the registration is released. Registering a range again while it is held is cheap.
+    fn register(
+        &mut self,
+        _link: LinkId,
+        _memory: Source<'_>,
+        _access: Access,
+    ) -> Option<Registration> {
+        None
+    }
+
+    /// Gives up one reference.
+    fn release(&mut self, _registration: Registration) {}
+
+    /// Starts to read from the peer into `local`, which lies within `registration`. The caller
+    /// keeps both until [`Transport::next_rdma_done`] gives `token`, or a final fence holds. That
+    /// takes a bounded time, whatever the peer does.
+    fn get(
+        &mut self,
+        _link: LinkId,
+        _local: Sink<'_>,
+        _registration: &Registration,
+        _remote: Remote,
+        _token: u64,
+    ) -> Result<(), NotStarted> {
+        Err(NotStarted::Unavailable)
+    }
+
+    /// Starts to write `local` to the peer. It is like [`Transport::get`] otherwise.
+    fn put(
+        &mut self,
+        _link: LinkId,
+        _local: Source<'_>,
+        _registration: &Registration,
+        _remote: Remote,
+        _token: u64,
+    ) -> Result<(), NotStarted> {
+        Err(NotStarted::Unavailable)
+    }
+
+    /// The next put or get that [`Transport::poll`] has seen end. Each ends once, fenced or not. The
+    /// repair thread never calls this.
+    fn next_rdma_done(&mut self) -> Option<RdmaDone> {
+        None
+    }
+
+    /// Keeps writes that are under way from landing in this process. Returns whether that holds
+    /// yet. If not, ask again later.
+    fn fence(&mut self, _link: LinkId, _fence: Fence) -> bool {
+        true
+    }
+
+    /// What [`Transport::register`] has done so far.
+    fn registration_counts(&self) -> RegistrationCounts {
+        RegistrationCounts::default()
+    }
 }

@@ -1,0 +1,82 @@
+//! What transports with remote memory access add to [`Transport`](crate::Transport).
+
+/// What suits put and get on a link.
+#[derive(Clone, Copy, Debug)]
+pub struct RdmaTuning {
+    /// From this message length on they beat copying. `usize::MAX` if they never do.
+    pub from: usize,
+    /// The fragment size.
+    pub fragment: usize,
+    /// The most bytes to register at once. At least `fragment`.
+    pub chunk: usize,
+}
+
+/// What a registration allows. Each kind allows nothing else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Access {
+    /// The source of our put.
+    LocalRead,
+    /// The destination of our get.
+    LocalWrite,
+    /// The source of a peer's get.
+    RemoteRead,
+    /// The destination of a peer's put.
+    RemoteWrite,
+}
+
+/// One reference to registered memory, to be given to [`Transport::release`](crate::Transport::release).
+#[derive(Debug, PartialEq, Eq)]
+pub struct Registration {
+    /// The transport's own name for it.
+    pub id: u64,
+    /// What the peer needs to reach it.
+    pub key: u64,
+}
+
+/// A place in a peer's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// The address there.
+    pub address: u64,
+    /// From the peer's [`Registration`].
+    pub key: u64,
+}
+
+/// Why a put or get did not start. No memory was touched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NotStarted {
+    /// There is no room now.
+    Full,
+    /// The link is down.
+    Down,
+    /// The system does not allow it. Copy instead.
+    Unavailable,
+}
+
+/// The end of a put or get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RdmaDone {
+    /// What it was started with.
+    pub token: u64,
+    /// Whether every byte was moved, rightly or not. After a get, or a put that is `whole`, nothing
+    /// more is written. After any other put, writes may land until the peer fences the link.
+    pub whole: bool,
+}
+
+/// How long a fence lasts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fence {
+    /// It stops what the peer has started so far, and the link then goes back to work.
+    Once,
+    /// It stops all puts and gets on the link, ours and the peer's, for good.
+    Final,
+}
+
+/// What a transport has done to register memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RegistrationCounts {
+    /// Ranges registered with a device.
+    pub made: u64,
+    /// Requests that an earlier registration served.
+    pub reused: u64,
+}
