@@ -4,3 +4,4 @@ pub mod mpi;
 mod mpi_build;
 mod mpi_job;
 mod mpi_outcome;
+pub mod sim;

@@ -1,0 +1,340 @@
+//! What a rank's program can call. Each call brings the rank back into the library.
+
+use std::rc::Rc;
+
+use intact_btl::PeerId;
+use intact_pml::{Completion, Envelope, Error, Limit, Mode, Pattern, Started, Status};
+
+use super::cluster::Operation;
+use super::memory::{Buffer, text};
+use super::model::{Message, Outcome};
+use super::{Change, Cluster, Filter, Presence, Rank};
+
+/// How a buffer is presented to the engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the variants explain their fields")]
+pub enum Layout {
+    /// As plain bytes.
+    Contiguous,
+    /// As a datatype that packs only whole elements, of up to 64 bytes.
+    Gapped { element: usize },
+    /// As a datatype that packs at most so many bytes a call.
+    Stingy { most: usize },
+}
+
+/// A message to send.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "they are MPI's")]
+pub struct Letter {
+    pub from: Rank,
+    pub to: Rank,
+    pub context: u32,
+    pub tag: i32,
+    pub len: usize,
+    pub synchronous: bool,
+    pub layout: Layout,
+}
+
+impl Letter {
+    /// A standard send of plain bytes, with tag 0.
+    pub fn new(from: Rank, to: Rank, len: usize) -> Self {
+        Self {
+            from,
+            to,
+            context: 0,
+            tag: 0,
+            len,
+            synchronous: false,
+            layout: Layout::Contiguous,
+        }
+    }
+}
+
+/// What a cookie stands for, by its index in the model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Subject {
+    Message(usize),
+    Request(usize),
+}
+
+impl Subject {
+    pub fn of(cookie: u64) -> Self {
+        match cookie % 2 {
+            0 => Self::Message(cookie as usize / 2),
+            _ => Self::Request(cookie as usize / 2),
+        }
+    }
+
+    pub fn cookie(self) -> u64 {
+        match self {
+            Self::Message(id) => id as u64 * 2,
+            Self::Request(index) => index as u64 * 2 + 1,
+        }
+    }
+}
+
+fn pattern(filter: Filter) -> Pattern {
+    let peer = filter.from.map(|rank| PeerId(rank as u32));
+    Pattern {
+        context: filter.context,
+        peer,
+        tag: filter.tag,
+    }
+}
+
+impl Cluster {
+    fn enter(&mut self, rank: Rank) {
+        if self.processes[rank].presence != Presence::Inside {
+            self.apply(Change::Rank(rank, Presence::Inside));
+        }
+    }
+
+    fn buffer(&mut self, len: usize, layout: Layout) -> Rc<Buffer> {
+        let buffer = Buffer::new(len, layout);
+        self.buffers.push(buffer.clone());
+        buffer
+    }
+
+    /// Starts a send, and returns its cookie.
+    pub fn send(&mut self, letter: Letter) -> u64 {
+        self.enter(letter.from);
+        let id = self.model.messages.len();
+        self.trace(format_args!("message {id}: {letter:?}"));
+        self.model.messages.push(Message {
+            letter,
+            refused: false,
+            changed_at: None,
+            sent_at: None,
+            received: false,
+        });
+        let buffer = self.buffer(letter.len, letter.layout);
+        buffer.with(|bytes| bytes.copy_from_slice(text(id, letter.len)));
+        // The engine only passes `source` on, so it can tell the receiver which message this is.
+        let to = Envelope {
+            peer: PeerId(letter.to as u32),
+            context: letter.context,
+            tag: letter.tag,
+            source: id as i32,
+        };
+        let mode = if letter.synchronous {
+            Mode::Synchronous
+        } else {
+            Mode::Standard
+        };
+        let cookie = Subject::Message(id).cookie();
+        let engine = &mut self.processes[letter.from].engine;
+        let started = engine.send(&to, buffer.for_send(), mode, cookie);
+        self.on_started(letter.from, cookie, buffer, started);
+        cookie
+    }
+
+    /// Starts a receive, and returns its cookie.
+    pub fn receive(&mut self, rank: Rank, filter: Filter, capacity: usize, layout: Layout) -> u64 {
+        self.enter(rank);
+        let index = self.model.post(rank, filter);
+        self.trace(format_args!(
+            "request {index}: rank {rank} receives {capacity} of {filter:?}"
+        ));
+        let cookie = Subject::Request(index).cookie();
+        let buffer = self.buffer(capacity, layout);
+        let engine = &mut self.processes[rank].engine;
+        let started = engine.receive(&pattern(filter), buffer.for_receive(), cookie);
+        self.on_started(rank, cookie, buffer, started);
+        cookie
+    }
+
+    /// Starts the receive that names `letter` and has just room for it.
+    pub fn expect(&mut self, letter: Letter) -> u64 {
+        self.receive(
+            letter.to,
+            Filter::naming(&letter),
+            letter.len,
+            letter.layout,
+        )
+    }
+
+    fn on_started(&mut self, rank: Rank, cookie: u64, buffer: Rc<Buffer>, started: Started) {
+        match started {
+            Started::Pending(handle) => {
+                self.processes[rank].pending.push(Operation {
+                    cookie,
+                    handle,
+                    buffer,
+                });
+            }
+            Started::Done(completion) => {
+                assert_eq!(completion.cookie, cookie);
+                if let Err(Error::Limit(limit)) = completion.result {
+                    let most = self.setup.config.max_requests;
+                    assert_eq!(limit, Limit::Requests(most));
+                    assert!(
+                        self.in_progress(rank, cookie) >= most,
+                        "refused below the limit"
+                    );
+                }
+                self.judge_completion(rank, &buffer, completion);
+            }
+        }
+        self.after_call(rank);
+    }
+
+    /// How many operations of the same kind as `cookie` are pending.
+    fn in_progress(&self, rank: Rank, cookie: u64) -> usize {
+        let pending = self.processes[rank].pending.iter();
+        pending
+            .filter(|operation| operation.cookie % 2 == cookie % 2)
+            .count()
+    }
+
+    pub(super) fn may_receive(&self, rank: Rank) -> bool {
+        self.in_progress(rank, Subject::Request(0).cookie()) < self.setup.config.max_requests
+    }
+
+    /// Probes, and if `matched` takes the message out of matching.
+    pub fn probe(
+        &mut self,
+        rank: Rank,
+        filter: Filter,
+        matched: bool,
+    ) -> Result<Option<Status>, Error> {
+        self.enter(rank);
+        let engine = &mut self.processes[rank].engine;
+        let found = if matched {
+            let found = engine.probe_matched(&pattern(filter));
+            found.map(|found| found.map(|(handle, status)| (Some(handle), status)))
+        } else {
+            let found = engine.probe(&pattern(filter));
+            found.map(|found| found.map(|status| (None, status)))
+        };
+        let found = found.inspect_err(|error| _ = self.judge_error(rank, filter.from, error))?;
+        let Some((handle, status)) = found else {
+            return Ok(None);
+        };
+        let (index, id) = (self.model.post(rank, filter), status.source as usize);
+        self.trace(format_args!(
+            "request {index}: rank {rank} finds {id}, {handle:?}"
+        ));
+        let letter = self.model.messages[id].letter;
+        assert_eq!((status.tag, status.length), (letter.tag, letter.len as u64));
+        let moment = self.model.moment();
+        self.model.requests[index].outcome = match handle {
+            Some(handle) => {
+                self.processes[rank].probed.push((index, handle));
+                Outcome::Took(id, moment)
+            }
+            None => Outcome::Saw(id, moment),
+        };
+        Ok(Some(status))
+    }
+
+    /// Receives the message of the latest matched probe, if there is one and a request is free.
+    pub(super) fn receive_probed(&mut self, rank: Rank, shortfall: usize, layout: Layout) {
+        self.enter(rank);
+        if !self.may_receive(rank) {
+            return;
+        }
+        let Some((index, message)) = self.processes[rank].probed.pop() else {
+            return;
+        };
+        let Outcome::Took(id, _) = self.model.requests[index].outcome else {
+            unreachable!("a matched probe took a message");
+        };
+        let cookie = Subject::Request(index).cookie();
+        let capacity = self.model.messages[id].letter.len.saturating_sub(shortfall);
+        let buffer = self.buffer(capacity, layout);
+        let engine = &mut self.processes[rank].engine;
+        let started = engine.receive_matched(message, buffer.for_receive(), cookie);
+        self.on_started(rank, cookie, buffer, started);
+    }
+
+    pub(super) fn pending_cookies(&self, rank: Rank) -> Vec<u64> {
+        self.processes[rank]
+            .pending
+            .iter()
+            .map(|operation| operation.cookie)
+            .collect()
+    }
+
+    fn operation(&self, rank: Rank, cookie: u64) -> Option<&Operation> {
+        self.processes[rank]
+            .pending
+            .iter()
+            .find(|operation| operation.cookie == cookie)
+    }
+
+    /// Tries to cancel a receive. Returns whether it did.
+    pub fn cancel(&mut self, rank: Rank, cookie: u64) -> bool {
+        self.enter(rank);
+        let (Subject::Request(index), Some(operation)) =
+            (Subject::of(cookie), self.operation(rank, cookie))
+        else {
+            return false;
+        };
+        let handle = operation.handle;
+        let cancelled = self.processes[rank].engine.cancel_receive(handle);
+        if cancelled {
+            assert_eq!(self.model.requests[index].outcome, Outcome::Unknown);
+            self.model.requests[index].outcome = Outcome::Withdrawn(self.model.moment());
+            self.after_call(rank);
+            assert_eq!(self.result(cookie), Some(&Err(Error::Cancelled)));
+        }
+        cancelled
+    }
+
+    /// Breaks MPI's rules: inverts one byte of a send that is in progress.
+    pub fn change_buffer(&mut self, rank: Rank, cookie: u64, at: usize) {
+        self.enter(rank);
+        let (Subject::Message(id), Some(operation)) =
+            (Subject::of(cookie), self.operation(rank, cookie))
+        else {
+            return;
+        };
+        if self.model.messages[id].changed_at.is_none()
+            && let Some(at) = at.checked_rem(operation.buffer.len())
+        {
+            self.trace(format_args!("message {id} changes at {at}"));
+            operation.buffer.with(|bytes| bytes[at] = !bytes[at]);
+            self.model.messages[id].changed_at = Some(at);
+        }
+    }
+
+    /// Starts to leave the job. The process ends as soon as its engine has closed.
+    pub fn close(&mut self, rank: Rank) {
+        self.enter(rank);
+        self.trace(format_args!("rank {rank} closes"));
+        self.processes[rank].closing = true;
+        self.processes[rank].engine.close();
+        self.after_call(rank);
+        assert!(
+            self.processes[rank].pending.is_empty(),
+            "an operation outlived closing"
+        );
+    }
+
+    pub(super) fn collect(&mut self, rank: Rank) {
+        while let Some(completion) = self.processes[rank].engine.next_completion() {
+            self.idle_steps = 0;
+            self.processes[rank].last_active = self.now();
+            let pending = &mut self.processes[rank].pending;
+            let position = pending
+                .iter()
+                .position(|known| known.cookie == completion.cookie);
+            let operation = pending.remove(position.expect("an operation completes once"));
+            self.judge_completion(rank, &operation.buffer, completion);
+        }
+    }
+
+    /// How an operation ended, if it has.
+    pub fn result(&self, cookie: u64) -> Option<&Result<(), Error>> {
+        let found = self.completions.iter().rfind(|done| done.cookie == cookie);
+        found.map(|Completion { result, .. }| result)
+    }
+
+    /// Runs until an operation ends.
+    pub fn wait(&mut self, cookie: u64) -> Result<(), Error> {
+        self.run_until("an operation ended", |cluster| {
+            cluster.result(cookie).is_some()
+        });
+        self.result(cookie).cloned().expect("it has ended")
+    }
+}

@@ -1,0 +1,137 @@
+//! What a cluster is built from.
+
+use std::time::Duration;
+
+use intact_btl::Tuning;
+use intact_crc::Algorithm;
+use intact_pml::Config;
+
+use super::Rail;
+use super::dice::Dice;
+
+/// The ranks, their settings and their rails.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    /// Seeds the tokens, the timing and the network's faults.
+    pub seed: u64,
+    /// How many processes there are.
+    pub ranks: usize,
+    /// Every engine's settings.
+    pub config: Config,
+    /// The rails between any two ranks.
+    pub rails: Vec<Rail>,
+    /// Whether the two ends number their rails in opposite orders.
+    pub mirrored: bool,
+    /// Whether to print every call, frame and fault.
+    pub trace: bool,
+}
+
+impl Rail {
+    /// A network link of `bandwidth` bytes per second, whose transport guesses at 10 Gbit/s.
+    pub fn ethernet(bandwidth: u64, latency: Duration) -> Self {
+        let tuning = Tuning {
+            tier: 0,
+            latency,
+            bandwidth: 1_250_000_000,
+            patience: Duration::from_millis(5),
+            max_payload: 128 << 10,
+            eager_limit: 64 << 10,
+            min_fragment: 32 << 10,
+            max_fragment: 128 << 10,
+            head_start: 64 << 10,
+            window: 2 << 20,
+            direct_from: 8 << 10,
+        };
+        Self {
+            latency,
+            bandwidth,
+            capacity: 32,
+            tuning,
+        }
+    }
+
+    fn draw(dice: &mut Dice, size: usize) -> Self {
+        let (latency, bandwidth) = (
+            dice.micros(1..=1000),
+            dice.scale(10_000_000..=10_000_000_000),
+        );
+        let max_payload = dice.within(size..=2 * size);
+        let min_fragment = dice.scale(64..=max_payload);
+        let direct_from = dice.scale(1..=max_payload);
+        let head_start = dice.scale(1..=4 * size);
+        let tuning = Tuning {
+            tier: dice.pick(&[0, 0, 0, 1]),
+            latency,
+            bandwidth: dice.scale(bandwidth / 4..=bandwidth * 4) as u64,
+            patience: dice.micros(200..=20_000),
+            max_payload,
+            eager_limit: dice.scale(16..=max_payload),
+            min_fragment,
+            max_fragment: dice.within(min_fragment..=max_payload),
+            head_start: dice.pick(&[0, head_start, head_start]),
+            window: dice.scale(size..=32 * size),
+            direct_from: dice.pick(&[direct_from, usize::MAX]),
+        };
+        Self {
+            latency,
+            bandwidth: bandwidth as u64,
+            capacity: dice.scale(1..=128),
+            tuning,
+        }
+    }
+}
+
+impl Setup {
+    /// Two ranks with the default settings.
+    pub fn pair(rails: &[Rail]) -> Self {
+        Self {
+            seed: 0,
+            ranks: 2,
+            config: Config {
+                job_size: 2,
+                ..Config::default()
+            },
+            rails: rails.to_vec(),
+            mirrored: false,
+            trace: false,
+        }
+    }
+
+    /// Each limit is either its default or small enough for a short run to reach.
+    pub(super) fn draw(dice: &mut Dice) -> Self {
+        let ranks = if dice.percent(85) {
+            dice.within(2..=4)
+        } else {
+            dice.within(5..=16)
+        };
+        let size = dice.scale(128..=4096);
+        let rails = dice.pick(&[1, 1, 1, 1, 2, 2, 2, 3, 3, 8]);
+        let usual = Config::default();
+        let mut small = |percent, range| dice.percent(percent).then(|| dice.scale(range));
+        let config = Config {
+            checksum: small(20, 1..=1).map_or(Algorithm::Crc32c, |_| Algorithm::Crc32),
+            max_retries: small(4, 1..=4).map_or(usual.max_retries, |few| few as u32 - 1),
+            eager_limit: small(25, 1..=4 * size).map(|limit| limit - 1),
+            fragment_size: small(25, 32..=4 * size),
+            peer_timeout: small(30, 500..=2000).map_or(usual.peer_timeout, |millis| {
+                Duration::from_millis(millis as u64)
+            }),
+            memory_budget: small(50, 256..=64 * size).unwrap_or(usual.memory_budget),
+            job_size: ranks as u32,
+            copy_pool: small(50, 64..=16 * size).unwrap_or(usual.copy_pool),
+            hold_pool: small(50, 64..=16 * size).unwrap_or(usual.hold_pool),
+            window: small(60, 1..=32).unwrap_or(usual.window),
+            max_requests: small(10, 1..=16).unwrap_or(usual.max_requests),
+            max_announcements: small(3, 1..=16).unwrap_or(usual.max_announcements),
+            ..usual
+        };
+        Self {
+            seed: dice.word(),
+            ranks,
+            config,
+            rails: (0..rails).map(|_| Rail::draw(dice, size)).collect(),
+            mirrored: dice.percent(30),
+            trace: false,
+        }
+    }
+}
