@@ -1,0 +1,111 @@
+//! The PML and the BML under simulated faults: random seeds, and scenes that seeds rarely set.
+
+use std::time::Duration;
+
+use intact_pml::{Cause, Error, Recovery};
+use intact_tests::sim::{Change, Cluster, Condition, Letter, Presence, Rail, Setup, simulate};
+
+const LATENCY: Duration = Duration::from_micros(50);
+const SMALL: usize = 100;
+const LARGE: usize = 200_000;
+
+fn setup(rails: usize) -> Setup {
+    Setup::pair(&vec![Rail::ethernet(1_250_000_000, LATENCY); rails])
+}
+
+fn one_way(from: usize, condition: Condition) -> Change {
+    Change::OneWay {
+        from,
+        to: 1 - from,
+        rail: 0,
+        condition,
+    }
+}
+
+fn cause(result: Result<(), Error>) -> Cause {
+    match result {
+        Err(Error::Peer(error)) => error.cause.clone(),
+        other => panic!("expected a peer's error, got {other:?}"),
+    }
+}
+
+#[test]
+fn thousands_of_seeds_pass_and_reach_every_recovery_branch() {
+    let totals = simulate(0..3000, 2, false);
+    let failures: Vec<_> = totals.failures.iter().map(ToString::to_string).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    assert_eq!(totals.runs, 3000);
+    assert_eq!(totals.unreached(), []);
+}
+
+#[test]
+fn a_seed_always_gives_the_same_run() {
+    assert_eq!(
+        simulate(5000..5100, 1, false),
+        simulate(5000..5100, 2, false)
+    );
+}
+
+#[test]
+fn the_repair_thread_resends_for_a_sender_that_stays_away() {
+    let mut cluster = Cluster::new(setup(1));
+    let letter = Letter::new(0, 1, SMALL);
+    cluster.apply(one_way(0, Condition::DamagingPayloads(100)));
+    let send = cluster.send(letter);
+    assert_eq!(cluster.result(send), Some(&Ok(())));
+    cluster.apply(one_way(0, Condition::Working));
+    cluster.apply(Change::Rank(0, Presence::Away));
+    let receive = cluster.expect(letter);
+    cluster.wait(receive).unwrap();
+    assert_eq!(cluster.count(Recovery::Repaired), 1);
+    cluster.finish();
+}
+
+#[test]
+fn a_hopeless_link_fails_both_ends() {
+    let conditions = [
+        Condition::DamagingPayloads(100),
+        Condition::DamagingHeaders(100),
+        Condition::Swallowing,
+    ];
+    for condition in conditions {
+        let mut cluster = Cluster::new(setup(1));
+        cluster.apply(one_way(0, condition));
+        let letter = Letter::new(0, 1, LARGE);
+        for cookie in [cluster.expect(letter), cluster.send(letter)] {
+            let cause = cause(cluster.wait(cookie));
+            assert!(cause.to_string().contains("max_retries"), "{cause}");
+        }
+        cluster.finish();
+    }
+}
+
+#[test]
+fn a_send_buffer_changed_in_flight_fails_only_its_message() {
+    let mut cluster = Cluster::new(setup(1));
+    let letter = Letter::new(0, 1, LARGE);
+    let cookies = [cluster.expect(letter), cluster.send(letter)];
+    cluster.apply(one_way(0, Condition::Down));
+    cluster.change_buffer(0, cookies[1], 40_000);
+    cluster.apply(one_way(0, Condition::Working));
+    for cookie in cookies {
+        assert_eq!(cause(cluster.wait(cookie)), Cause::BufferChanged);
+    }
+    for cookie in [cluster.expect(letter), cluster.send(letter)] {
+        cluster.wait(cookie).unwrap();
+    }
+    cluster.finish();
+}
+
+#[test]
+fn closing_survives_the_loss_of_the_last_acknowledgement() {
+    let mut cluster = Cluster::new(setup(1));
+    let letter = Letter::new(0, 1, SMALL);
+    cluster.send(letter);
+    cluster.settle();
+    cluster.apply(one_way(1, Condition::Swallowing));
+    cluster.close(0);
+    cluster.run_for(4 * LATENCY);
+    cluster.finish();
+    assert_eq!(cluster.count(Recovery::LastAckLost), 1);
+}
