@@ -41,8 +41,9 @@ pub enum Body {
     Cts { send: Handle, expected: bool },
     /// Asks for at least `credit`. The frame that acknowledges this carries the answer.
     Demand { credit: u32 },
-    /// The sender has left, and all that it sent is acknowledged.
-    Close,
+    /// The sender has left, and all that it sent is acknowledged. It repeats the bulk lane's last
+    /// acknowledgement, since nothing follows it to make up for a lost STATUS.
+    Close { bulk_ack: u32 },
     /// A fragment of `send`. A head start names its RNDV's sequence number in `after`, and has an
     /// offset below 2^32. A `spoiled` one only takes up its place, and fails the message.
     Data {
@@ -98,7 +99,7 @@ impl Body {
             } => envelope(RNDV, context, source, tag),
             Self::Cts { send, expected } => (CTS | flag(FIRST, expected), send.to_bits(), 0),
             Self::Demand { credit } => (DEMAND, credit.into(), 0),
-            Self::Close => (CLOSE, 0, 0),
+            Self::Close { bulk_ack } => (CLOSE, bulk_ack.into(), 0),
             Self::Data {
                 send,
                 offset,
@@ -148,7 +149,9 @@ impl PackedBody {
             DEMAND => Body::Demand {
                 credit: field as u32,
             },
-            CLOSE => Body::Close,
+            CLOSE => Body::Close {
+                bulk_ack: field as u32,
+            },
             DATA => Body::Data {
                 send,
                 offset: if first { low.into() } else { last },

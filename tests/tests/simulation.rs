@@ -109,3 +109,18 @@ fn closing_survives_the_loss_of_the_last_acknowledgement() {
     cluster.finish();
     assert_eq!(cluster.count(Recovery::LastAckLost), 1);
 }
+
+#[test]
+fn a_send_succeeds_though_its_receiver_closes_and_its_acknowledgement_is_lost() {
+    let mut cluster = Cluster::new(setup(1));
+    let letter = Letter::new(0, 1, LARGE);
+    let (receive, send) = (cluster.expect(letter), cluster.send(letter));
+    cluster.run_for(4 * LATENCY);
+    cluster.apply(one_way(1, Condition::Swallowing));
+    cluster.wait(receive).unwrap();
+    cluster.apply(one_way(1, Condition::Working));
+    assert_eq!(cluster.result(send), None);
+    cluster.close(1);
+    cluster.wait(send).unwrap();
+    cluster.finish();
+}

@@ -27,7 +27,7 @@ impl<D: Datatype> Core<D> {
     }
 
     /// Frees the fragments that `ack` covers, which are verified and in their receive buffers.
-    fn on_bulk_ack(&mut self, channel: &mut Channel, ack: u32) -> Result<(), Violation> {
+    pub(super) fn on_bulk_ack(&mut self, channel: &mut Channel, ack: u32) -> Result<(), Violation> {
         for _ in 0..channel.bulk_out.newly_acknowledged(ack)? {
             let Some(frame) = channel.bulk_out.pop() else {
                 break;

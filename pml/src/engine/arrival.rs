@@ -269,7 +269,8 @@ impl<D: Datatype> Core<D> {
                 channel.grant.on_demand(credit, &mut self.budget);
                 self.schedule_status(channel);
             }
-            Some(Body::Close) => {
+            Some(Body::Close { bulk_ack }) => {
+                self.on_bulk_ack(channel, bulk_ack)?;
                 channel.messages_in.advance();
                 return Err(Cause::Closed);
             }

@@ -90,7 +90,8 @@ impl<D: Datatype> Core<D> {
             // CLOSE tells the peer that we need no more acknowledgements, so it goes last.
             if !channel.close_sent && channel.messages_out.is_empty() {
                 channel.close_sent = true;
-                self.queue_control(channel, Body::Close);
+                let bulk_ack = channel.bulk_in.next();
+                self.queue_control(channel, Body::Close { bulk_ack });
             }
         } else if !self.away {
             if channel.replies.busy {
