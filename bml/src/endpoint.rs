@@ -146,10 +146,13 @@ impl Endpoint {
         self.select(|rail| rail.down.is_none() && rail.health.trouble().is_none())
     }
 
+    fn audible(&self) -> Rails {
+        self.select(|rail| rail.down.is_none() && !rail.health.is_silent())
+    }
+
     fn choose(&mut self) {
         self.carrying = self.select(|rail| rail.down.is_none());
-        let audible = self.select(|rail| rail.down.is_none() && !rail.health.is_silent());
-        let usable = self.healthy().or(audible).or(self.carrying);
+        let usable = self.healthy().or(self.audible()).or(self.carrying);
         let tier = usable.into_iter().map(|rail| self.tuning(rail).tier).min();
         self.preferred = usable
             .into_iter()
@@ -206,15 +209,22 @@ impl Endpoint {
             .unwrap_or(self.quickest)
     }
 
-    /// Where to resend a frame that has failed `retries` times, last on `failed`. A rail that
-    /// stands by is woken only for a frame that keeps failing.
+    /// Where to resend a frame that has failed `retries` times, last on `failed`. One that keeps
+    /// failing tries every rail in turn, since the only one that works may be slow, stand by, or
+    /// be on probation.
     pub fn detours(&self, failed: u8, retries: u32) -> Rails {
-        let others = if retries < 3 {
-            self.preferred
+        if retries < 3 {
+            self.preferred.without(failed).or(self.preferred)
         } else {
-            self.healthy()
-        };
-        others.without(failed).or(self.preferred)
+            Rails::only(self.next_in_turn(failed))
+        }
+    }
+
+    /// The rail that follows `rail` in a round of all that may get a frame through.
+    pub fn next_in_turn(&self, rail: u8) -> u8 {
+        let rails = self.audible().or(self.carrying);
+        let later = rails.into_iter().find(|&other| other > rail);
+        later.or(rails.into_iter().next()).unwrap_or(rail)
     }
 
     /// Notes a verified header's stamp.

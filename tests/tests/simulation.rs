@@ -124,3 +124,31 @@ fn a_send_succeeds_though_its_receiver_closes_and_its_acknowledgement_is_lost() 
     cluster.wait(send).unwrap();
     cluster.finish();
 }
+
+/// Every rail but the last, which only stands by, damages each payload that `from` puts on it.
+fn cluster_with_one_good_rail(rails: usize, from: usize) -> Cluster {
+    let mut setup = setup(rails);
+    setup.rails[rails - 1].tuning.tier = 1;
+    let mut cluster = Cluster::new(setup);
+    let condition = Condition::DamagingPayloads(100);
+    for rail in 0..rails - 1 {
+        cluster.apply(Change::OneWay {
+            from,
+            to: 1 - from,
+            rail,
+            condition,
+        });
+    }
+    cluster
+}
+
+#[test]
+fn a_frame_that_keeps_failing_finds_the_one_good_rail() {
+    let mut cluster = cluster_with_one_good_rail(8, 0);
+    let letter = Letter::new(0, 1, SMALL);
+    cluster.send(letter);
+    let receive = cluster.expect(letter);
+    cluster.wait(receive).unwrap();
+    assert!(cluster.count(Recovery::DamagedPayload) >= 7);
+    cluster.finish();
+}
