@@ -152,3 +152,30 @@ fn a_frame_that_keeps_failing_finds_the_one_good_rail() {
     assert!(cluster.count(Recovery::DamagedPayload) >= 7);
     cluster.finish();
 }
+
+#[test]
+fn damaged_acknowledgements_do_not_leave_losses_to_the_timer() {
+    let mut cluster = cluster_with_one_good_rail(3, 1);
+    for rail in 0..2 {
+        let condition = Condition::DamagingPayloads(30);
+        cluster.apply(Change::OneWay {
+            from: 0,
+            to: 1,
+            rail,
+            condition,
+        });
+    }
+    let letter = Letter::new(0, 1, LARGE);
+    for _ in 0..10 {
+        for cookie in [cluster.expect(letter), cluster.send(letter)] {
+            cluster.wait(cookie).unwrap();
+        }
+    }
+    assert!(cluster.count(Recovery::DamagedStatus) > 0 && cluster.count(Recovery::Repaired) > 0);
+    assert!(
+        cluster.now() < Duration::from_millis(100),
+        "{:?}",
+        cluster.now()
+    );
+    cluster.finish();
+}

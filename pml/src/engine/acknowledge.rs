@@ -52,7 +52,7 @@ impl<D: Datatype> Core<D> {
         self.release_content(channel, frame.content);
     }
 
-    /// Returns whether the payload was whole.
+    /// Returns whether the payload was whole. The header's acknowledgement counts either way.
     pub(super) fn on_status(
         &mut self,
         channel: &mut Channel,
@@ -61,6 +61,7 @@ impl<D: Datatype> Core<D> {
         busy: bool,
         payload: Payload<'_>,
     ) -> Result<bool, Cause> {
+        self.on_bulk_ack(channel, header.sequence)?;
         let mut seen = [seen_on_first_rail; MAX_RAILS];
         let mut gaps = None;
         if !payload.is_empty() {
@@ -75,7 +76,6 @@ impl<D: Datatype> Core<D> {
         if restored.ok_or(Violation::AckOfUnsent)? {
             self.counters.mark(Recovery::RailRestored);
         }
-        self.on_bulk_ack(channel, header.sequence)?;
         channel.peer_is_busy = busy;
         let report = |ack, arrived: fn(&Gaps) -> &Bitmap| Report {
             ack,

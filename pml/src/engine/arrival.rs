@@ -1,7 +1,7 @@
 //! A frame arrives: its header is verified, and the message lane takes its frames in order.
 
 use intact_bml::{Arrival, Rails};
-use intact_btl::{Flow, Frame, Payload};
+use intact_btl::{Flow, Frame, MAX_RAILS, Payload};
 use intact_mem::{Handle, Source};
 use zerocopy::IntoBytes;
 
@@ -40,7 +40,7 @@ impl<D: Datatype> Core<D> {
         let header = (channel.incoming_seal).open(frame.header, frame.payload.len());
         self.flow = Flow::Continue;
         match header {
-            None => self.on_unreadable(channel, rail, Recovery::DamagedHeader),
+            None => self.on_unreadable(channel, rail),
             Some(header) if channel.ended.is_some() => self.on_late_frame(channel, rail, header),
             Some(header) => {
                 if let Err(cause) = self.on_verified(channel, rail, header, frame.payload) {
@@ -53,11 +53,24 @@ impl<D: Datatype> Core<D> {
 
     /// Nothing says what the frame was. The answer to a probe shows the gap that it left.
     #[cold]
-    fn on_unreadable(&mut self, channel: &mut Channel, rail: u8, kind: Recovery) {
-        self.counters.mark(kind);
+    fn on_unreadable(&mut self, channel: &mut Channel, rail: u8) {
+        self.counters.mark(Recovery::DamagedHeader);
         channel.timer.damage_run = channel.timer.damage_run.saturating_add(1);
         if channel.timer.damage_run <= PROMPT_PROBES && channel.ended.is_none() {
             self.schedule_probes(channel, Rails::only(rail));
+        }
+    }
+
+    /// A STATUS is not resent, and its loss counts against no rail. So it is asked for again by
+    /// another rail, or one that damages every payload would hide all losses until the timer.
+    #[cold]
+    fn on_damaged_status(&mut self, channel: &mut Channel, rail: u8, probe: bool) {
+        self.counters.mark(Recovery::DamagedStatus);
+        channel.timer.damage_run = channel.timer.damage_run.saturating_add(1);
+        let prompt = channel.timer.damage_run < PROMPT_PROBES + MAX_RAILS as u32;
+        // A probe draws its answer and no more, so that damage never multiplies frames.
+        if prompt && !probe && channel.has_unacknowledged() {
+            self.schedule_probes(channel, Rails::only(channel.endpoint.next_in_turn(rail)));
         }
     }
 
@@ -110,11 +123,11 @@ impl<D: Datatype> Core<D> {
     ) -> Result<(), Cause> {
         let verdict = match header.body.unpack().ok_or(Violation::Malformed)? {
             Body::Status { seen, probe, busy } => {
-                if !self.on_status(channel, &header, seen, busy, payload)? {
-                    self.on_unreadable(channel, rail, Recovery::DamagedStatus);
-                    return Ok(());
+                if self.on_status(channel, &header, seen, busy, payload)? {
+                    channel.timer.on_heard();
+                } else {
+                    self.on_damaged_status(channel, rail, probe);
                 }
-                channel.timer.on_heard();
                 if probe {
                     channel.replies.answer_on |= Rails::only(rail);
                     self.schedule_flush(channel);
