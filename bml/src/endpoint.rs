@@ -197,6 +197,18 @@ impl Endpoint {
         limits.min().unwrap_or(0)
     }
 
+    /// The bytes of large messages to keep in flight. It starts small, since a rail that is far
+    /// slower than its guess holds up all the others until it has delivered its share.
+    #[inline]
+    pub fn window(&self) -> usize {
+        let (each, count) = (self.tuning(self.quickest).window, self.preferred.len());
+        if count > 1 && self.rails.iter().any(|rail| rail.speed.is_on_trial()) {
+            (each * count).div_ceil(4)
+        } else {
+            each * count
+        }
+    }
+
     /// The one of `rails` on which `len` bytes would arrive first.
     #[inline]
     pub fn soonest(&self, rails: Rails, len: usize) -> u8 {

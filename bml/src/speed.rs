@@ -4,6 +4,8 @@ use std::time::Duration;
 
 /// Busy time behind one measurement.
 const SAMPLE: Duration = Duration::from_millis(4);
+/// The figure is an average over about this many measurements.
+const SMOOTHING: u8 = 4;
 /// A longer gap between ticks means that this process was away, not that the rail was slow.
 const LONGEST_GAP: Duration = Duration::from_millis(5);
 
@@ -11,6 +13,8 @@ const LONGEST_GAP: Duration = Duration::from_millis(5);
 pub(crate) struct Speed {
     bytes_per_second: f64,
     guess: f64,
+    /// Measurements so far, up to [`SMOOTHING`].
+    samples: u8,
     in_flight: usize,
     was_busy: bool,
     busy: Duration,
@@ -24,6 +28,7 @@ impl Speed {
         Self {
             bytes_per_second: guess,
             guess,
+            samples: 0,
             in_flight: 0,
             was_busy: false,
             busy: Duration::ZERO,
@@ -34,6 +39,11 @@ impl Speed {
 
     pub(crate) fn bytes_per_second(&self) -> f64 {
         self.bytes_per_second
+    }
+
+    /// Whether it carries bytes on the strength of the guess alone.
+    pub(crate) fn is_on_trial(&self) -> bool {
+        self.samples == 0 && self.in_flight > 0
     }
 
     /// Seconds until `len` more bytes would have arrived.
@@ -66,7 +76,9 @@ impl Speed {
         }
         if self.busy >= SAMPLE && self.delivered > 0 {
             let sample = self.delivered as f64 / self.busy.as_secs_f64();
-            self.bytes_per_second += (sample - self.bytes_per_second) / 4.0;
+            // The first one replaces the guess, which may be wrong many times over.
+            self.samples = (self.samples + 1).min(SMOOTHING);
+            self.bytes_per_second += (sample - self.bytes_per_second) / f64::from(self.samples);
             (self.busy, self.delivered) = (Duration::ZERO, 0);
         }
     }

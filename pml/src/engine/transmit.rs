@@ -123,7 +123,7 @@ impl<D: Datatype> Core<D> {
         }
         self.resend(bml, channel, Lane::Bulk, moved)?;
         let rails = channel.endpoint.preferred();
-        let window = channel.endpoint.tuning(channel.endpoint.quickest()).window * rails.len();
+        let window = channel.endpoint.window();
         let mut burst = 0;
         while burst < BURST {
             if channel.bulk_out.is_clear(self.config.window) && channel.bulk_bytes < window {
