@@ -13,7 +13,7 @@ mod transport;
 pub use card::{Card, CardError, Identity};
 pub use fault_plan::{FaultPlan, FaultPlanError};
 pub use faulty::Faulty;
-pub use frame::{Flow, Frame, HEADER_BYTES, MAX_PAYLOAD, Payload, RawHeader};
+pub use frame::{Flow, Frame, HEADER_BYTES, MAX_PAYLOAD, Payload, RawHeader, Remainder};
 pub use injector::Injected;
 pub use loopback::Loopback;
 pub use rdma::{
