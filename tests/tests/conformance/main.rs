@@ -1,8 +1,4 @@
 //! What every transport must do. To add a transport, add a `suite!` for it here.
-#![expect(
-    dead_code,
-    reason = "no transport here uses the checks between processes yet"
-)]
 
 mod faults;
 mod frames;
@@ -10,6 +6,8 @@ mod harness;
 mod peers;
 
 use intact_btl::{FaultPlan, Faulty, Loopback};
+use intact_btl_sm::SharedMemory;
+use intact_btl_tcp::{Options, Tcp};
 
 use harness::Pair;
 
@@ -88,3 +86,21 @@ fault_suite!(loopback_with_faults, |plan| Pair::looped(Faulty::new(
     Loopback::new(),
     Some(plan)
 )));
+
+suite!(
+    shared_memory,
+    between_processes,
+    SharedMemory::new().unwrap()
+);
+
+/// A TCP transport that listens only in `subnet`.
+fn tcp_on(subnet: &str) -> Tcp {
+    let options = Options {
+        include: vec![subnet.parse().unwrap()],
+        ..Options::default()
+    };
+    Tcp::new(&options).unwrap()
+}
+
+suite!(tcp, between_processes, tcp_on("127.0.0.0/8"));
+suite!(tcp_over_ipv6, between_processes, tcp_on("::1/128"));

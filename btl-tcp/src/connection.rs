@@ -1,0 +1,171 @@
+//! A socket whose handshake is over: writing, reading and pings.
+
+use std::io;
+
+use intact_btl::{Backlog, Flow, Payload, RawHeader, Time};
+use intact_mem::Source;
+
+use crate::health::Health;
+use crate::inbound::{Inbound, Pumped};
+use crate::outbound::{Burst, Outbound};
+use crate::prefix::Record;
+use crate::socket::Socket;
+use crate::tuning::{BURST_BYTES, BURST_PAYLOAD, FULL_SOCKET_POLLS, PINGS_PER_QUERY};
+
+#[derive(Debug)]
+pub struct Connection {
+    pub socket: Socket,
+    inbound: Inbound,
+    health: Health,
+    burst: Burst,
+    /// Writes in a row that left bytes behind, since one that moved any.
+    short_writes: u64,
+    /// Kept until reading fails too, so that what the peer sent before is delivered.
+    write_error: Option<io::Error>,
+    has_delivered: bool,
+    owes_pong: bool,
+    /// How many frames came before the unanswered ping, if there is one.
+    ping: Option<u64>,
+    /// How many came before the last answered one.
+    consumed: u64,
+    pings_left: u8,
+}
+
+impl Connection {
+    pub fn new(socket: Socket, peer_key: u32) -> Self {
+        Self {
+            socket,
+            inbound: Inbound::new(peer_key),
+            health: Health::default(),
+            burst: Burst::default(),
+            short_writes: 0,
+            write_error: None,
+            has_delivered: false,
+            owes_pong: false,
+            ping: None,
+            consumed: 0,
+            pings_left: 0,
+        }
+    }
+
+    pub fn has_delivered(&self) -> bool {
+        self.has_delivered
+    }
+
+    #[inline]
+    pub fn is_socket_full(&self) -> bool {
+        self.short_writes > 0
+    }
+
+    /// Writes the frame of `len` bytes that was just pushed, unless it is better off waiting.
+    #[inline]
+    pub fn on_pushed(&mut self, out: &mut Outbound, len: usize, poll: u64) {
+        let gathers =
+            self.burst.on_frame(poll) && len <= BURST_PAYLOAD && out.pending().len() < BURST_BYTES;
+        if !gathers && !self.is_socket_full() {
+            self.flush(out);
+            self.burst.on_written();
+        }
+    }
+
+    /// Writes what is pending and then `payload`, and keeps a copy of what the kernel leaves.
+    pub fn write_through(&mut self, out: &mut Outbound, payload: Source<'_>) {
+        let before = out.pending().len();
+        let result = self.socket.write_both(out.pending(), payload);
+        let count = self.on_written(result, before + payload.len());
+        out.consume(count.min(before));
+        out.push_payload(payload.part(count.saturating_sub(before), usize::MAX));
+    }
+
+    #[inline]
+    pub fn flush(&mut self, out: &mut Outbound) {
+        if self.owes_pong && out.has_room() {
+            self.owes_pong = false;
+            out.push_signal(Record::Pong);
+        }
+        if !out.pending().is_empty() {
+            let result = self.socket.write(out.pending());
+            out.consume(self.on_written(result, out.pending().len()));
+        }
+    }
+
+    /// Like [`Connection::flush`], but spends little on a peer that has stopped reading.
+    pub fn flush_in_poll(&mut self, out: &mut Outbound, poll: u64) {
+        if self.short_writes < FULL_SOCKET_POLLS || poll.is_multiple_of(FULL_SOCKET_POLLS) {
+            self.flush(out);
+        }
+    }
+
+    /// Returns how many of the `offered` bytes are done with.
+    #[inline]
+    fn on_written(&mut self, result: io::Result<usize>, offered: usize) -> usize {
+        self.health.on_written();
+        let count = match result {
+            Ok(count) => count,
+            Err(error) => {
+                self.write_error.get_or_insert(error);
+                offered
+            }
+        };
+        self.short_writes = match count {
+            0 => self.short_writes + 1,
+            _ => u64::from(count < offered),
+        };
+        count
+    }
+
+    #[inline]
+    pub fn receive(
+        &mut self,
+        out: &mut Outbound,
+        pumped: &mut Pumped,
+        deliver: &mut impl FnMut(RawHeader, Payload<'_>) -> Flow,
+    ) -> io::Result<()> {
+        let result = self.inbound.pump(&self.socket, pumped, deliver);
+        self.has_delivered |= pumped.delivered;
+        if pumped.ponged {
+            self.consumed = self.ping.take().unwrap_or(self.consumed);
+        }
+        if pumped.pinged {
+            self.owes_pong = true;
+            self.flush(out);
+        }
+        match result {
+            // A write may fail for want of memory, and leave the socket open but out of step.
+            Ok(()) if !pumped.active => self.write_error.take().map_or(Ok(()), Err),
+            Ok(()) => Ok(()),
+            Err(error) => Err(self.write_error.take().unwrap_or(error)),
+        }
+    }
+
+    /// Only a pong shows that the peer's process, and not just its kernel, has taken the frames.
+    pub fn backlog(&mut self, out: &mut Outbound) -> Backlog {
+        self.pings_left = PINGS_PER_QUERY;
+        if self.consumed == out.frames() {
+            return Backlog::Consumed;
+        }
+        self.ping_if_due(out);
+        self.flush(out);
+        Backlog::Waiting
+    }
+
+    /// Whoever asks about the backlog tends to send a probe next, which needs a ping behind it too.
+    fn ping_if_due(&mut self, out: &mut Outbound) {
+        if self.pings_left > 0 && self.ping.is_none() && self.consumed != out.frames() {
+            self.pings_left -= 1;
+            self.ping = Some(out.frames());
+            out.push_signal(Record::Ping);
+        }
+    }
+
+    pub fn do_chores(&mut self, out: &mut Outbound, now: Time) -> io::Result<()> {
+        self.inbound.on_chores();
+        self.ping_if_due(out);
+        self.flush(out);
+        self.health.check(&self.socket, now)
+    }
+
+    pub fn trim(&mut self) {
+        self.inbound.trim();
+    }
+}

@@ -1,0 +1,112 @@
+//! One attempt to connect, from the first packet to the answer.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use intact_btl::Time;
+
+use crate::handshake::{Greeting, GreetingReader, invalid};
+use crate::health::Health;
+use crate::socket::Socket;
+use crate::tuning::{CONNECT_DEADLINE, GREETING_DEADLINE};
+
+#[derive(Debug)]
+pub struct Dial {
+    socket: Socket,
+    hello: Greeting,
+    unsent: Vec<u8>,
+    has_spoken: bool,
+    answer: GreetingReader,
+    health: Health,
+    /// These are noted at ticks, since a send does not know the time.
+    started: Option<Time>,
+    accepted: Option<Time>,
+    answer_began: Option<Time>,
+    unanswered_for: Duration,
+    /// A call from the peer was already turned away in favour of this one.
+    pub has_won: bool,
+}
+
+impl Dial {
+    pub fn start(from: IpAddr, to: SocketAddr, hello: Greeting) -> io::Result<Self> {
+        let mut dial = Self {
+            socket: Socket::dial(from, to)?,
+            unsent: hello.encode(),
+            hello,
+            has_spoken: false,
+            answer: GreetingReader::default(),
+            health: Health::default(),
+            started: None,
+            accepted: None,
+            answer_began: None,
+            unanswered_for: Duration::ZERO,
+            has_won: false,
+        };
+        dial.socket.keep_alive(true)?;
+        dial.speak()?;
+        Ok(dial)
+    }
+
+    fn speak(&mut self) -> io::Result<()> {
+        if !self.unsent.is_empty() {
+            let count = self.socket.write(&self.unsent)?;
+            self.unsent.drain(..count);
+            self.has_spoken |= count > 0;
+            self.health.on_written();
+        }
+        Ok(())
+    }
+
+    /// Whether the other end may have seen the hello.
+    pub fn has_spoken(&self) -> bool {
+        self.has_spoken
+    }
+
+    /// How long the call is known to have gone unanswered since a kernel accepted it.
+    pub fn unanswered_for(&self) -> Duration {
+        self.unanswered_for
+    }
+
+    /// Returns the answer once it has come. That has no deadline: the peer may be stopped.
+    pub fn advance(&mut self, now: Time) -> io::Result<Option<Greeting>> {
+        self.speak()?;
+        if !self.has_spoken {
+            if now >= *self.started.get_or_insert(now) + CONNECT_DEADLINE {
+                let reason = format!("no answer within {CONNECT_DEADLINE:?}");
+                return Err(io::Error::new(io::ErrorKind::TimedOut, reason));
+            }
+            return Ok(None);
+        }
+        match self.answer.read(&self.socket).map_err(explain_hang_up)? {
+            Some(answer) if answer.answers(&self.hello) => return Ok(Some(answer)),
+            Some(_) => return Err(invalid("another process answered")),
+            None => {}
+        }
+        if self.answer.has_begun()
+            && now >= *self.answer_began.get_or_insert(now) + GREETING_DEADLINE
+        {
+            return Err(invalid("the answer to the handshake broke off"));
+        }
+        self.unanswered_for = now - *self.accepted.get_or_insert(now);
+        self.health.check(&self.socket, now)?;
+        Ok(None)
+    }
+
+    pub fn into_socket(self) -> Socket {
+        // From here on the PML's own probes do that job.
+        _ = self.socket.keep_alive(false);
+        self.socket
+    }
+}
+
+/// A listener that does not know our hello hangs up without a word.
+fn explain_hang_up(error: io::Error) -> io::Error {
+    match error.kind() {
+        kind @ (io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => io::Error::new(
+            kind,
+            "the handshake was rejected, so the address may lead to another process",
+        ),
+        _ => error,
+    }
+}

@@ -1,0 +1,125 @@
+//! Tells a path that has gone silent from a peer that is only slow.
+
+use std::io;
+use std::time::Duration;
+
+use intact_btl::Time;
+
+use crate::socket::Socket;
+use crate::tuning::{HEALTH_CHECK, UNANSWERED};
+
+/// Watches a socket while it has unacknowledged bytes.
+#[derive(Debug, Default)]
+pub struct Health {
+    watching: bool,
+    next_check: Time,
+    unanswered_since: Option<Time>,
+}
+
+/// What matters of `TCP_INFO`.
+#[derive(Clone, Copy, Debug, Default)]
+struct Sample {
+    outstanding: bool,
+    window_open: bool,
+    retransmissions: u8,
+    window_probes: u8,
+    since_sent: Duration,
+    since_acknowledged: Duration,
+    round_trip: Duration,
+}
+
+impl Health {
+    #[inline]
+    pub fn on_written(&mut self) {
+        self.watching = true;
+    }
+
+    /// Fails if the path is silent.
+    pub fn check(&mut self, socket: &Socket, now: Time) -> io::Result<()> {
+        if !self.watching || now < self.next_check {
+            return Ok(());
+        }
+        self.next_check = now + HEALTH_CHECK;
+        let info = socket.info()?;
+        let sample = Sample {
+            outstanding: info.tcpi_unacked > 0 || info.tcpi_notsent_bytes > 0,
+            window_open: info.tcpi_snd_wnd > 0,
+            retransmissions: info.tcpi_retransmits,
+            window_probes: info.tcpi_probes,
+            since_sent: Duration::from_millis(info.tcpi_last_data_sent.into()),
+            since_acknowledged: Duration::from_millis(info.tcpi_last_ack_recv.into()),
+            round_trip: Duration::from_micros(info.tcpi_rtt.into()),
+        };
+        if self.is_silent(sample, now) {
+            let reason = "the other host stopped acknowledging data";
+            return Err(io::Error::new(io::ErrorKind::TimedOut, reason));
+        }
+        Ok(())
+    }
+
+    fn is_silent(&mut self, sample: Sample, now: Time) -> bool {
+        self.watching = sample.outstanding;
+        // A receiver that is out of room answers retransmissions without taking them.
+        let was_answered = !sample.window_open && sample.since_acknowledged <= sample.since_sent;
+        // Linux limits its rate of answers to window probes, so it may well skip one.
+        let unanswered = (sample.retransmissions > 0 && !was_answered) || sample.window_probes > 1;
+        if !(sample.outstanding && unanswered) {
+            self.unanswered_since = None;
+            return false;
+        }
+        let waited = now.saturating_sub(*self.unanswered_since.get_or_insert(now));
+        waited.min(sample.since_acknowledged) >= UNANSWERED + 4 * sample.round_trip
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// When a socket that stays as `sample` says is found silent, within a minute.
+    fn silent_after(sample: Sample) -> Option<Duration> {
+        let mut health = Health::default();
+        let sample = Sample {
+            outstanding: true,
+            ..sample
+        };
+        (0..2400)
+            .map(|step| HEALTH_CHECK * step)
+            .find(|&now| health.is_silent(sample, now))
+    }
+
+    fn long_unheard() -> Sample {
+        Sample {
+            since_acknowledged: Duration::from_secs(100),
+            ..Sample::default()
+        }
+    }
+
+    #[test]
+    fn unanswered_retransmissions_and_probes_are_silence() {
+        for (retransmissions, window_probes) in [(1, 0), (0, 2)] {
+            let sample = Sample {
+                retransmissions,
+                window_probes,
+                ..long_unheard()
+            };
+            assert_eq!(silent_after(sample), Some(UNANSWERED));
+        }
+    }
+
+    #[test]
+    fn a_zero_window_is_not_silence() {
+        let one_probe_skipped = Sample {
+            window_probes: 1,
+            ..long_unheard()
+        };
+        let answered_but_not_taken = Sample {
+            retransmissions: 5,
+            since_sent: Duration::from_secs(100),
+            ..long_unheard()
+        };
+        for sample in [long_unheard(), one_probe_skipped, answered_but_not_taken] {
+            assert_eq!(silent_after(sample), None, "{sample:?}");
+        }
+    }
+}

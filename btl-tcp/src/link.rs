@@ -1,0 +1,368 @@
+//! One rail to one peer, across all the connections that it goes through.
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+use std::{io, mem};
+
+use intact_btl::{Backlog, Event, Flow, Frame, Full, RailId, RawHeader, Time};
+use intact_mem::{Sink, Source};
+
+use crate::connection::Connection;
+use crate::dial::Dial;
+use crate::door::Call;
+use crate::handshake::{Greeting, Kind, Name};
+use crate::inbound::Pumped;
+use crate::outbound::Outbound;
+use crate::poller::Poller;
+use crate::socket::Socket;
+use crate::tuning::{BUSY_AFTER, CROSSED_WAIT, FIRST_BACKOFF, GONE_AFTER, MAX_BACKOFF};
+
+/// What all links share.
+#[derive(Debug)]
+pub struct Shared {
+    pub own: Name,
+    pub card: Vec<u8>,
+    pub now: Time,
+    pub events: VecDeque<Event>,
+    pub poller: Poller,
+    pub rng: fastrand::Rng,
+    /// The links that have left [`State::Unused`].
+    pub in_use: Vec<usize>,
+    /// The connected links with output pending.
+    pub to_flush: Vec<usize>,
+}
+
+/// Where a link leads.
+#[derive(Clone, Copy, Debug)]
+pub struct Route {
+    pub rail: RailId,
+    pub peer: Name,
+    /// Indices into our listeners and the peer's.
+    pub listeners: (u8, u8),
+    pub from: IpAddr,
+    pub to: SocketAddr,
+}
+
+#[derive(Debug)]
+enum State {
+    Unused,
+    Dialling(Box<Dial>),
+    /// Between dials, until this time.
+    Resting(Time),
+    Connected(Box<Connection>),
+    Gone,
+}
+
+#[derive(Debug)]
+pub struct Link {
+    index: usize,
+    pub route: Route,
+    state: State,
+    out: Outbound,
+    /// What the engine was last told.
+    is_down: bool,
+    is_in_flush_list: bool,
+    /// The right process has answered here before.
+    is_proven: bool,
+    dials: u64,
+    /// The peer's calls up to this one are over.
+    peer_dials: u64,
+    backoff: Duration,
+    /// How long an accepted call must go unanswered to be put down to a busy peer. It outgrows
+    /// the time that a wrong host takes to hang up, so that one cannot keep bringing the link up.
+    busy_after: Duration,
+    /// When the present run of refused calls began.
+    refused_since: Option<Time>,
+    seems_gone: bool,
+}
+
+impl Link {
+    pub fn new(index: usize, route: Route, shared: &mut Shared) -> Self {
+        Self {
+            index,
+            route,
+            state: State::Unused,
+            out: Outbound::new(shared.rng.u32(..)),
+            is_down: false,
+            is_in_flush_list: false,
+            is_proven: false,
+            dials: 0,
+            peer_dials: 0,
+            backoff: FIRST_BACKOFF,
+            busy_after: BUSY_AFTER,
+            refused_since: None,
+            seems_gone: false,
+        }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        matches!(self.state, State::Connected(_))
+    }
+
+    #[inline]
+    pub fn send(
+        &mut self,
+        shared: &mut Shared,
+        len: usize,
+        fill: impl FnOnce(Sink<'_>) -> RawHeader,
+    ) -> Result<(), Full> {
+        if self.is_down || !self.out.has_room() {
+            return Err(Full);
+        }
+        self.out.push_frame(len, fill);
+        match &mut self.state {
+            State::Connected(connection) => {
+                connection.on_pushed(&mut self.out, len, shared.poller.polls());
+                self.on_sent(shared);
+            }
+            State::Unused => {
+                shared.in_use.push(self.index);
+                self.dial(shared);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn send_direct(
+        &mut self,
+        shared: &mut Shared,
+        payload: Source<'_>,
+        seal: impl FnOnce() -> RawHeader,
+    ) -> Result<(), Full> {
+        let State::Connected(connection) = &mut self.state else {
+            return self.send(shared, payload.len(), |room| {
+                payload.copy(room);
+                seal()
+            });
+        };
+        if connection.is_socket_full() || !self.out.has_room() {
+            return Err(Full);
+        }
+        self.out.push_head(payload.len(), seal());
+        connection.write_through(&mut self.out, payload);
+        self.on_sent(shared);
+        Ok(())
+    }
+
+    #[inline]
+    fn on_sent(&mut self, shared: &mut Shared) {
+        shared.poller.on_used(self.index);
+        if !self.out.pending().is_empty() && !mem::replace(&mut self.is_in_flush_list, true) {
+            shared.to_flush.push(self.index);
+        }
+    }
+
+    /// Returns whether the link stays in [`Shared::to_flush`].
+    pub fn flush_in_poll(&mut self, poll: u64) -> bool {
+        self.is_in_flush_list = false;
+        if let State::Connected(connection) = &mut self.state {
+            connection.flush_in_poll(&mut self.out, poll);
+            self.is_in_flush_list = !self.out.pending().is_empty();
+        }
+        self.is_in_flush_list
+    }
+
+    #[inline]
+    pub fn receive(
+        &mut self,
+        shared: &mut Shared,
+        deliver: &mut impl FnMut(Frame<'_>) -> Flow,
+    ) -> Pumped {
+        let mut pumped = Pumped::default();
+        let State::Connected(connection) = &mut self.state else {
+            return pumped;
+        };
+        let rail = self.route.rail;
+        let result = connection.receive(&mut self.out, &mut pumped, &mut |header, payload| {
+            deliver(Frame {
+                rail,
+                header,
+                payload,
+            })
+        });
+        match result {
+            Ok(()) if pumped.active => shared.poller.on_used(self.index),
+            Ok(()) => {}
+            Err(error) => self.on_broken(shared, &error.to_string()),
+        }
+        pumped
+    }
+
+    pub fn backlog(&mut self) -> Backlog {
+        match &mut self.state {
+            State::Unused => Backlog::Consumed,
+            State::Connected(connection) => connection.backlog(&mut self.out),
+            _ => Backlog::Waiting,
+        }
+    }
+
+    pub fn do_chores(&mut self, shared: &mut Shared) {
+        let now = shared.now;
+        match &mut self.state {
+            State::Connected(connection) => {
+                if let Err(error) = connection.do_chores(&mut self.out, now) {
+                    self.on_broken(shared, &error.to_string());
+                }
+            }
+            State::Dialling(dial) => match dial.advance(now) {
+                Ok(Some(answer)) => self.on_answer(shared, &answer),
+                Ok(None) if dial.unanswered_for() >= self.busy_after => self.report_up(shared),
+                Ok(None) => {}
+                Err(error) => {
+                    self.busy_after = self.busy_after.max(2 * dial.unanswered_for());
+                    self.on_dial_failed(shared, &error);
+                }
+            },
+            State::Resting(until) if now >= *until => self.dial(shared),
+            State::Unused | State::Resting(_) | State::Gone => {}
+        }
+    }
+
+    pub fn trim(&mut self) {
+        self.out.trim();
+        if let State::Connected(connection) = &mut self.state {
+            connection.trim();
+        }
+    }
+
+    fn greeting(&self, shared: &Shared, kind: Kind) -> Greeting {
+        Greeting {
+            kind,
+            from: shared.own,
+            to: self.route.peer,
+            rail: self.route.listeners,
+            dials: self.dials,
+            key: self.out.key(),
+        }
+    }
+
+    #[cold]
+    fn dial(&mut self, shared: &mut Shared) {
+        self.dials += 1;
+        let hello = self.greeting(shared, Kind::Hello(shared.card.clone()));
+        match Dial::start(self.route.from, self.route.to, hello) {
+            Ok(dial) => self.state = State::Dialling(Box::new(dial)),
+            Err(error) => self.on_dial_failed(shared, &error),
+        }
+    }
+
+    fn on_answer(&mut self, shared: &mut Shared, answer: &Greeting) {
+        let waiting = State::Resting(shared.now + CROSSED_WAIT);
+        self.refused_since = None;
+        if let State::Dialling(dial) = mem::replace(&mut self.state, waiting)
+            && answer.kind == Kind::Welcome
+        {
+            self.establish(shared, dial.into_socket(), answer);
+        }
+    }
+
+    /// Takes a call from the peer, unless one of ours is the one to keep.
+    pub fn on_call(&mut self, shared: &mut Shared, Call { socket, hello }: Call) {
+        if hello.dials <= self.peer_dials {
+            return;
+        }
+        match &mut self.state {
+            State::Gone => return,
+            // If the peer calls again even so, our own call is not getting through.
+            State::Dialling(dial)
+                if dial.has_spoken() && !dial.has_won && shared.own < self.route.peer =>
+            {
+                dial.has_won = true;
+                _ = socket.write(&self.greeting(shared, Kind::Crossed).encode());
+                return;
+            }
+            State::Connected(_) => self.on_broken(shared, "the other end lost the connection"),
+            State::Unused | State::Dialling(_) | State::Resting(_) => {}
+        }
+        // A new socket has room for this, unless it is broken already.
+        let welcome = self.greeting(shared, Kind::Welcome).encode();
+        if socket.write(&welcome).ok() == Some(welcome.len()) {
+            if matches!(self.state, State::Unused) {
+                shared.in_use.push(self.index);
+            }
+            self.establish(shared, socket, &hello);
+        }
+    }
+
+    fn establish(&mut self, shared: &mut Shared, socket: Socket, theirs: &Greeting) {
+        self.peer_dials = self.peer_dials.max(theirs.dials);
+        if let Err(error) = shared.poller.add(&socket, self.index) {
+            return self.on_dial_failed(shared, &error);
+        }
+        let mut connection = Box::new(Connection::new(socket, theirs.key));
+        connection.flush(&mut self.out);
+        self.state = State::Connected(connection);
+        (self.is_proven, self.busy_after, self.refused_since) = (true, BUSY_AFTER, None);
+        self.report_up(shared);
+        self.on_sent(shared);
+    }
+
+    #[cold]
+    fn on_broken(&mut self, shared: &mut Shared, reason: &str) {
+        if let State::Connected(connection) = &self.state {
+            shared.poller.remove(&connection.socket, self.index);
+            connection.socket.reset_on_close();
+            if connection.has_delivered() {
+                self.backoff = Duration::ZERO;
+            }
+        }
+        self.rest(shared, reason.into());
+    }
+
+    fn on_dial_failed(&mut self, shared: &mut Shared, error: &io::Error) {
+        if error.kind() == io::ErrorKind::ConnectionRefused && self.is_proven {
+            let since = *self.refused_since.get_or_insert(shared.now);
+            self.seems_gone = shared.now >= since + GONE_AFTER;
+        } else {
+            self.refused_since = None;
+        }
+        if error.kind() == io::ErrorKind::InvalidData && !self.is_proven {
+            self.busy_after = Duration::MAX;
+        }
+        self.rest(
+            shared,
+            format!("cannot connect to {}: {error}", self.route.to),
+        );
+    }
+
+    /// Takes the link down, with all that it holds, until the next dial.
+    fn rest(&mut self, shared: &mut Shared, reason: String) {
+        // Jitter keeps the two ends from crossing their calls time after time.
+        let pause = self.backoff * shared.rng.u32(75..=100) / 100;
+        self.state = State::Resting(shared.now + pause);
+        self.backoff = (2 * self.backoff).clamp(FIRST_BACKOFF, MAX_BACKOFF);
+        self.out = Outbound::new(shared.rng.u32(..));
+        if !mem::replace(&mut self.is_down, true) {
+            let event = Event::Down(self.route.rail, reason);
+            shared.events.push_back(event);
+        }
+    }
+
+    fn report_up(&mut self, shared: &mut Shared) {
+        if mem::take(&mut self.is_down) {
+            shared.events.push_back(Event::Up(self.route.rail));
+        }
+    }
+
+    /// Whether a listener that once answered has just refused again, after refusing for a while.
+    pub fn take_seems_gone(&mut self) -> bool {
+        mem::take(&mut self.seems_gone)
+    }
+
+    /// Stops dialling a process that has ended.
+    pub fn on_gone(&mut self, shared: &mut Shared) {
+        self.state = State::Gone;
+        shared.events.push_back(Event::Gone(self.route.rail));
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        if let State::Connected(connection) = &mut self.state {
+            connection.flush(&mut self.out);
+            connection.socket.finish();
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! A nonblocking TCP socket, and all of the crate's `unsafe`.
+
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+use std::{io, mem};
+
+use intact_mem::{Sink, Source};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType, sockopt};
+
+use crate::inbound::Stream;
+use crate::tuning::RECEIVE_ROOM;
+
+const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
+
+#[derive(Debug)]
+pub struct Socket(OwnedFd);
+
+impl Socket {
+    fn new(ip: IpAddr) -> io::Result<Self> {
+        let family = match ip {
+            IpAddr::V4(_) => AddressFamily::INET,
+            IpAddr::V6(_) => AddressFamily::INET6,
+        };
+        let socket = net::socket_with(family, SocketType::STREAM, FLAGS, None)?;
+        // Accepted sockets inherit this.
+        sockopt::set_tcp_nodelay(&socket, true)?;
+        Ok(Self(socket))
+    }
+
+    /// Returns the listener and its port.
+    pub fn listen(address: SocketAddr) -> io::Result<(Self, u16)> {
+        let socket = Self::new(address.ip())?;
+        sockopt::set_socket_reuseaddr(&socket, true)?;
+        net::bind(&socket, &address)?;
+        // The kernel takes every peer's call while this process is stopped.
+        net::listen(&socket, i32::MAX)?;
+        let port = SocketAddr::try_from(net::getsockname(&socket)?)?.port();
+        Ok((socket, port))
+    }
+
+    pub fn accept(&self) -> io::Result<Self> {
+        Ok(Self(net::accept_with(self, FLAGS)?))
+    }
+
+    /// Starts to connect. Until that is done writes take nothing, and if it fails they say why.
+    pub fn dial(from: IpAddr, to: SocketAddr) -> io::Result<Self> {
+        let socket = Self::new(from)?;
+        // Without this, each connection on the host would use up a port.
+        _ = socket.set_option(libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
+        net::bind(&socket, &SocketAddr::new(from, 0))?;
+        match net::connect(&socket, &to) {
+            Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Has the kernel find out within seconds if the other host vanishes while nothing is sent.
+    pub fn keep_alive(&self, on: bool) -> io::Result<()> {
+        if on {
+            sockopt::set_tcp_keepidle(self, Duration::from_secs(1))?;
+            sockopt::set_tcp_keepintvl(self, Duration::from_secs(1))?;
+            sockopt::set_tcp_keepcnt(self, 3)?;
+        }
+        Ok(sockopt::set_socket_keepalive(self, on)?)
+    }
+
+    /// Returns how many bytes the kernel took, which may be none.
+    #[inline]
+    pub fn write(&self, bytes: &[u8]) -> io::Result<usize> {
+        match net::send(self, bytes, SendFlags::NOSIGNAL) {
+            Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+            result => Ok(result?),
+        }
+    }
+
+    /// Like [`Socket::write`] of one part after the other.
+    pub fn write_both(&self, first: &[u8], second: Source<'_>) -> io::Result<usize> {
+        let mut parts = [first.into(), second].map(|part: Source<'_>| libc::iovec {
+            iov_base: part.as_ptr().cast_mut().cast(),
+            iov_len: part.len(),
+        });
+        // SAFETY: all zeros is a message with no address, parts or control data.
+        let mut message: libc::msghdr = unsafe { mem::zeroed() };
+        message.msg_iov = parts.as_mut_ptr();
+        message.msg_iovlen = 2;
+        // SAFETY: both parts are readable for their lengths, and the kernel only reads them.
+        let count = unsafe { libc::sendmsg(self.0.as_raw_fd(), &message, libc::MSG_NOSIGNAL) };
+        usize::try_from(count).or_else(|_| nothing_yet(io::Error::last_os_error()))
+    }
+
+    pub fn info(&self) -> io::Result<libc::tcp_info> {
+        // SAFETY: the structure holds only integers.
+        let mut info: libc::tcp_info = unsafe { mem::zeroed() };
+        let mut len = size_of_val(&info) as libc::socklen_t;
+        let (fd, into) = (self.0.as_raw_fd(), (&raw mut info).cast());
+        // SAFETY: the kernel writes at most `len` bytes, which `info` has.
+        match unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, into, &mut len) } {
+            0 => Ok(info),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    /// Makes closing discard what is unsent, and reset the other end.
+    pub fn reset_on_close(&self) {
+        _ = sockopt::set_socket_linger(self, Some(Duration::ZERO));
+    }
+
+    /// Ends the output in order. Closing with input unread would reset it instead.
+    pub fn finish(&self) {
+        _ = net::shutdown(self, Shutdown::Write);
+        let mut scratch = [0; 16 * 1024];
+        for _ in 0..=self.available() / scratch.len() + 1 {
+            _ = self.read(scratch.as_mut_slice().into());
+        }
+    }
+
+    fn set_option(&self, level: i32, name: i32, value: i32) -> io::Result<()> {
+        let (from, len) = ((&raw const value).cast(), size_of::<i32>() as _);
+        // SAFETY: the kernel reads `len` bytes, which `value` has.
+        match unsafe { libc::setsockopt(self.0.as_raw_fd(), level, name, from, len) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+impl Stream for Socket {
+    #[inline]
+    fn read(&self, mut sink: Sink<'_>) -> io::Result<usize> {
+        // SAFETY: a sink is writable for its length.
+        let count =
+            unsafe { libc::recv(self.0.as_raw_fd(), sink.as_mut_ptr().cast(), sink.len(), 0) };
+        match usize::try_from(count) {
+            Ok(0) => Err(io::Error::new(
+                io::ErrorKind::UnexpectedEof,
+                "the other end closed the connection",
+            )),
+            Ok(count) => Ok(count),
+            Err(_) => nothing_yet(io::Error::last_os_error()),
+        }
+    }
+
+    fn available(&self) -> usize {
+        rustix::io::ioctl_fionread(self).map_or(0, |count| count as usize)
+    }
+
+    /// Raising the low-water mark grows the buffer for good. Unlike `SO_RCVBUF`, it leaves the
+    /// kernel free to grow it further.
+    fn make_room(&self) {
+        _ = self.set_option(libc::SOL_SOCKET, libc::SO_RCVLOWAT, RECEIVE_ROOM as i32);
+        _ = self.set_option(libc::SOL_SOCKET, libc::SO_RCVLOWAT, 1);
+    }
+}
+
+impl AsFd for Socket {
+    #[inline]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+#[inline]
+fn nothing_yet(error: io::Error) -> io::Result<usize> {
+    match error.raw_os_error() {
+        Some(libc::EAGAIN | libc::EINTR) => Ok(0),
+        _ => Err(error),
+    }
+}

@@ -1,0 +1,261 @@
+//! The transport itself: its links, and who gets each call, poll and tick.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use intact_btl::{
+    Backlog, Card, ConnectError, Event, Flow, Frame, Full, LinkId, MAX_RAILS, RailId, RawHeader,
+    Time, Transport, Tuning,
+};
+use intact_mem::{Sink, Source};
+use rustc_hash::FxHashMap;
+
+use crate::address::{Address, Listener, MAX_LISTED};
+use crate::door::{Call, Door};
+use crate::handshake::{Kind, Name};
+use crate::link::{Link, Route, Shared};
+use crate::pairing::{self, Fit};
+use crate::poller::Poller;
+use crate::tuning::{CHORES, DIRECT_FROM, ROUTED_LATENCY, TRIM, TUNING};
+use crate::{Options, SetupError, interfaces};
+
+const NAME: &str = "tcp";
+
+/// Carries frames over TCP, with a rail for each pair of interfaces.
+#[derive(Debug)]
+pub struct Tcp {
+    address: Address,
+    /// Declared before the links, so that a peer that sees them close finds nobody listening.
+    door: Door,
+    links: Vec<Link>,
+    /// Each peer's part of `links`.
+    peers: FxHashMap<Name, Range<usize>>,
+    shared: Shared,
+    next_chores: Time,
+    next_trim: Time,
+}
+
+impl Tcp {
+    /// Listens on the interfaces that `options` choose.
+    pub fn new(options: &Options) -> Result<Self, SetupError> {
+        let all = interfaces::list()
+            .map_err(|error| SetupError::System("list the network interfaces", error))?;
+        let stack = interfaces::stack()
+            .map_err(|error| SetupError::System("identify this host from /proc", error))?;
+        let chosen = interfaces::choose(&all, options)?;
+        let (door, listeners) = Door::open(&chosen, options.ports.as_ref())?;
+        let unused = (all.iter().map(|interface| interface.ip))
+            .filter(|&ip| !ip.is_loopback() && listeners.iter().all(|used| used.ip != ip))
+            .take(MAX_LISTED)
+            .collect();
+        Ok(Self {
+            address: Address {
+                stack,
+                is_explicit: !options.include.is_empty(),
+                listeners,
+                unused,
+            },
+            door,
+            links: Vec::new(),
+            peers: FxHashMap::default(),
+            shared: Shared {
+                own: Name::default(),
+                card: Vec::new(),
+                now: Time::ZERO,
+                events: VecDeque::new(),
+                poller: Poller::new()?,
+                rng: fastrand::Rng::with_seed(0),
+                in_use: Vec::new(),
+                to_flush: Vec::new(),
+            },
+            next_chores: Time::ZERO,
+            next_trim: Time::ZERO,
+        })
+    }
+
+    fn on_call(&mut self, call: Call) {
+        let Some(links) = self.peers.get(&call.hello.from) else {
+            if let Kind::Hello(card) = &call.hello.kind
+                && !self.door.has_guest(call.hello.from)
+            {
+                self.shared.events.push_back(Event::Hello(card.clone()));
+            }
+            return self.door.seat(call, self.shared.now);
+        };
+        let (theirs, ours) = call.hello.rail;
+        let mut links = self.links[links.clone()].iter_mut();
+        if let Some(link) = links.find(|link| link.route.listeners == (ours, theirs)) {
+            link.on_call(&mut self.shared, call);
+        }
+    }
+
+    fn do_chores(&mut self, now: Time) {
+        for call in self.door.take_calls(self.shared.own, now) {
+            self.on_call(call);
+        }
+        let trims = now >= self.next_trim;
+        if trims {
+            self.next_trim = now + TRIM;
+        }
+        for position in 0..self.shared.in_use.len() {
+            let index = self.shared.in_use[position];
+            let link = &mut self.links[index];
+            link.do_chores(&mut self.shared);
+            if trims {
+                link.trim();
+            }
+            if link.take_seems_gone() {
+                let siblings = self.peers[&link.route.peer].clone();
+                if !self.links[siblings].iter().any(Link::is_connected) {
+                    self.links[index].on_gone(&mut self.shared);
+                }
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        let poll = self.shared.poller.polls();
+        (self.shared.to_flush).retain(|&link| self.links[link].flush_in_poll(poll));
+    }
+
+    /// Kept out of line, so that a job that uses only shared memory has a small poll.
+    #[inline(never)]
+    fn poll_connections(&mut self, deliver: &mut impl FnMut(Frame<'_>) -> Flow) -> bool {
+        self.shared.poller.begin();
+        if !self.shared.to_flush.is_empty() {
+            self.flush();
+        }
+        let mut any = false;
+        while let Some(link) = self.shared.poller.next_link() {
+            let pumped = self.links[link].receive(&mut self.shared, deliver);
+            any |= pumped.delivered;
+            if pumped.stopped {
+                self.shared.poller.on_interrupted(link);
+                break;
+            }
+        }
+        any
+    }
+}
+
+impl Transport for Tcp {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn address(&self) -> Vec<u8> {
+        self.address.encode()
+    }
+
+    fn introduce(&mut self, own: &Card) {
+        self.shared.own = own.into();
+        self.shared.card = own.encode();
+        self.shared.rng.seed(own.token);
+    }
+
+    fn connect(
+        &mut self,
+        peer: &Card,
+        first: RailId,
+    ) -> Result<Vec<intact_btl::Link>, ConnectError> {
+        let name = Name::from(peer);
+        let Some(address) = peer.address(NAME).filter(|_| name != self.shared.own) else {
+            return Ok(Vec::new());
+        };
+        let address = Address::decode(address)
+            .ok_or_else(|| ConnectError::Failed("its published address is malformed".into()))?;
+        let pairs = pairing::pair(&self.address, &address, self.shared.own < name);
+        let start = self.links.len();
+        let mut described = Vec::new();
+        for (index, pair) in (first.index..MAX_RAILS as u8).zip(pairs) {
+            let ours = &self.address.listeners[usize::from(pair.own)];
+            let theirs = &address.listeners[usize::from(pair.peer)];
+            let route = Route {
+                rail: RailId { index, ..first },
+                peer: name,
+                listeners: (pair.own, pair.peer),
+                from: ours.ip,
+                to: theirs.socket_address(),
+            };
+            let number = self.links.len();
+            self.links.push(Link::new(number, route, &mut self.shared));
+            described.push(describe(number, ours, theirs, pair.fit));
+        }
+        self.peers.insert(name, start..self.links.len());
+        for call in self.door.take_guests(name) {
+            self.on_call(call);
+        }
+        Ok(described)
+    }
+
+    #[inline(never)]
+    fn send(
+        &mut self,
+        link: LinkId,
+        len: usize,
+        fill: impl FnOnce(Sink<'_>) -> RawHeader,
+    ) -> Result<(), Full> {
+        self.links[link.0 as usize].send(&mut self.shared, len, fill)
+    }
+
+    fn send_from(
+        &mut self,
+        link: LinkId,
+        payload: Source<'_>,
+        seal: impl FnOnce() -> RawHeader,
+    ) -> Result<(), Full> {
+        if payload.len() >= DIRECT_FROM {
+            return self.links[link.0 as usize].send_direct(&mut self.shared, payload, seal);
+        }
+        self.send(link, payload.len(), |room| {
+            payload.copy(room);
+            seal()
+        })
+    }
+
+    #[inline]
+    fn poll(&mut self, deliver: &mut impl FnMut(Frame<'_>) -> Flow) -> bool {
+        !self.shared.poller.is_empty() && self.poll_connections(deliver)
+    }
+
+    fn tick(&mut self, now: Time) {
+        self.shared.now = now;
+        self.shared.poller.sweep_soon();
+        self.flush();
+        if now >= self.next_chores {
+            self.next_chores = now + CHORES;
+            self.do_chores(now);
+        }
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.shared.events.pop_front()
+    }
+
+    fn backlog(&mut self, link: LinkId) -> Backlog {
+        self.links[link.0 as usize].backlog()
+    }
+}
+
+fn describe(number: usize, ours: &Listener, theirs: &Listener, fit: Fit) -> intact_btl::Link {
+    let speeds = [ours.megabits, theirs.megabits].into_iter().flatten();
+    let megabits = speeds.filter(|&speed| speed > 0).min();
+    intact_btl::Link {
+        id: LinkId(number as u32),
+        label: format!(
+            "{NAME} {} {} -> {} {}",
+            ours.interface,
+            ours.ip,
+            theirs.interface.escape_debug(),
+            theirs.ip
+        ),
+        tuning: Tuning {
+            bandwidth: megabits.map_or(TUNING.bandwidth, |speed| u64::from(speed) * 1_000_000 / 8),
+            latency: match fit {
+                Fit::Subnet => TUNING.latency,
+                Fit::Scope | Fit::Family => ROUTED_LATENCY,
+            },
+            ..TUNING
+        },
+    }
+}

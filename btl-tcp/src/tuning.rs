@@ -1,0 +1,88 @@
+//! Every size, count and time that the transport is tuned by.
+
+use std::time::Duration;
+
+use intact_btl::Tuning;
+
+const KIB: usize = 1024;
+
+pub const MAX_PAYLOAD: usize = 256 * KIB;
+/// From this length on, a payload goes between the user's buffer and the socket with no copy.
+pub const DIRECT_FROM: usize = 16 * KIB;
+
+/// A rail within one subnet, of unknown speed.
+pub const TUNING: Tuning = Tuning {
+    tier: 2,
+    latency: Duration::from_micros(20),
+    bandwidth: 1_250_000_000,
+    patience: Duration::from_millis(2),
+    max_payload: MAX_PAYLOAD,
+    eager_limit: 64 * KIB,
+    min_fragment: 64 * KIB,
+    max_fragment: MAX_PAYLOAD,
+    head_start: 256 * KIB,
+    window: 4096 * KIB,
+    direct_from: DIRECT_FROM,
+};
+/// Small messages should prefer a rail that is more likely to work.
+pub const ROUTED_LATENCY: Duration = Duration::from_micros(100);
+
+/// A link takes no frame while this much waits to be written.
+pub const PENDING_LIMIT: usize = 64 * KIB;
+/// Frames that go out one by one before a burst is coalesced.
+pub const BURST_START: u32 = 8;
+/// A longer pause between frames ends a burst.
+pub const BURST_GAP: Duration = Duration::from_micros(2);
+/// The largest payload that is held back in a burst.
+pub const BURST_PAYLOAD: usize = KIB;
+/// A burst is written whenever this much has gathered.
+pub const BURST_BYTES: usize = 16 * KIB;
+/// After this many writes in vain, a full socket is tried only once in as many polls.
+pub const FULL_SOCKET_POLLS: u64 = 64;
+
+/// The usual size of the staging buffer, and of a read into it.
+pub const STAGING: usize = 32 * KIB;
+/// The size of a read while large frames stream, since what it takes of them is copied twice.
+pub const SHORT_READ: usize = 512;
+/// Small frames in a row that show that large ones have stopped.
+pub const STREAMING_ENDS: u8 = 4;
+/// Polls in which a large frame does not grow, before it is staged to make room in the kernel.
+pub const STALL_POLLS: u32 = 1024;
+/// What a connection that carries large frames asks the kernel to have room for.
+pub const RECEIVE_ROOM: usize = 4 * MAX_PAYLOAD;
+
+/// Polls for which a connection is read directly after it was last used.
+pub const HOT_POLLS: u64 = 4096;
+/// The others are swept one poll less often for each so many polls that they have been idle.
+pub const IDLE_POLLS_PER_SKIP: u64 = 256;
+/// The most polls between two sweeps.
+pub const MAX_SKIP: u64 = 64;
+
+/// How often calls are taken and dials are advanced.
+pub const CHORES: Duration = Duration::from_millis(1);
+/// How often buffers that grew are given back, if they went unused.
+pub const TRIM: Duration = Duration::from_secs(1);
+pub const CONNECT_DEADLINE: Duration = Duration::from_secs(1);
+/// For a caller to greet, and for an answer that has begun to end.
+pub const GREETING_DEADLINE: Duration = Duration::from_secs(2);
+/// Callers that have yet to greet. The oldest makes way for a new one.
+pub const MAX_STRANGERS: usize = 128;
+/// For the engine to connect to a caller that it was told of.
+pub const GUEST_DEADLINE: Duration = Duration::from_secs(10);
+/// Callers that wait for that.
+pub const MAX_GUESTS: usize = 4096;
+pub const FIRST_BACKOFF: Duration = Duration::from_millis(4);
+pub const MAX_BACKOFF: Duration = Duration::from_millis(500);
+/// How long the loser of crossed dials waits for the winner's.
+pub const CROSSED_WAIT: Duration = Duration::from_millis(200);
+/// A call that is accepted and left unanswered for this long has reached a peer that is busy.
+pub const BUSY_AFTER: Duration = Duration::from_millis(250);
+/// How long a listener that once answered must refuse calls, for its process to count as ended.
+pub const GONE_AFTER: Duration = Duration::from_millis(200);
+
+/// How often the kernel is asked about unacknowledged bytes.
+pub const HEALTH_CHECK: Duration = Duration::from_millis(25);
+/// How long a retransmission may go unanswered. The first comes 200 ms or more after the loss.
+pub const UNANSWERED: Duration = Duration::from_millis(175);
+/// Pings that follow the frames sent after a question about the backlog.
+pub const PINGS_PER_QUERY: u8 = 4;
