@@ -6,6 +6,7 @@ mod exports;
 mod mpirun_line;
 mod open_mpi;
 mod param_files;
+mod pingpong;
 mod run;
 mod selection;
 
@@ -39,12 +40,19 @@ enum Command {
     /// Print the shell exports that put a plain mpirun or srun on Intact
     #[command(after_help = "Example:\n  eval \"$(intact env)\"; mpirun -n 2 ./a.out")]
     Env,
+    /// Measure latency, bandwidth and repairs between two processes, with no MPI
+    #[command(after_help = "Examples:\n  intact pingpong\n  \
+        INTACT_FAULTS=corrupt=0.01 intact pingpong --json\n  \
+        intact pingpong --listen 0.0.0.0:7070    # on host a\n  \
+        intact pingpong --connect a:7070         # on host b")]
+    Pingpong(pingpong::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run { words } => run::exec_mpirun(words).map(|never| match never {}),
         Command::Env => exports::print(),
+        Command::Pingpong(options) => pingpong::run(&options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,0 +1,184 @@
+//! What ranks say over their links: cards at the start, and totals at the end.
+
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use intact_btl::{Card, PeerId};
+use intact_runtime::Totals;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::children::Children;
+use super::link::{Hello, Link, LinkError, Message, Refusal};
+use crate::{Error, ErrorKind, Node, Result};
+
+/// How long a rank that is waiting for messages may take to read them.
+const SEND_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REFUSAL_CHARS: usize = 1000;
+
+/// A rank that rank 0 has let in.
+pub struct Member {
+    pub link: Link,
+    card: Vec<u8>,
+    /// Its rank and host.
+    name: String,
+}
+
+impl Member {
+    /// Checks all of a hello but its secret. The link comes back with the reason for a refusal.
+    pub fn admit(link: Link, hello: Hello, size: usize) -> Result<Self, (Link, String)> {
+        let reason = match Card::decode(&hello.card) {
+            Err(error) => error.to_string(),
+            Ok(_) if hello.size != size => format!("the job has {size} ranks, not {}", hello.size),
+            Ok(card) if card.identity.rank as usize != hello.rank => {
+                "its card is another rank's".to_owned()
+            }
+            Ok(card) => {
+                return Ok(Self {
+                    link,
+                    card: hello.card,
+                    name: card.identity.to_string(),
+                });
+            }
+        };
+        Err((link, reason))
+    }
+}
+
+/// What a rank keeps of the start for the end.
+pub enum Role {
+    Leader {
+        /// Ranks from 1 up.
+        members: Vec<Member>,
+        children: Option<Children>,
+    },
+    Follower(Link),
+}
+
+impl Role {
+    /// Sums and prints the totals, once the node is closed.
+    pub fn end(self, node: &Node) -> Result<()> {
+        let mut totals = node.totals();
+        let (members, children) = match self {
+            Self::Leader { members, children } => (members, children),
+            Self::Follower(link) => {
+                let totals = Message::Totals(totals.as_bytes().to_vec());
+                // If rank 0 is gone, nobody wants them.
+                _ = link.send(&totals, Instant::now() + SEND_TIMEOUT);
+                return Ok(());
+            }
+        };
+        let mut finished = Ok(());
+        for (rank, mut member) in (1..).zip(members) {
+            match receive_totals(&mut member.link) {
+                Ok(theirs) => totals += theirs,
+                Err(error) => {
+                    let text = format!("{} did not finish the job: {error}", member.name);
+                    let error = Error::new(ErrorKind::PeerFailed, text).about(rank);
+                    finished = finished.and(Err(error));
+                }
+            }
+        }
+        node.print_totals(&totals);
+        children.map_or(Ok(()), Children::wait).and(finished)
+    }
+}
+
+/// There is no deadline, since a rank may compute for hours after the others have left.
+fn receive_totals(link: &mut Link) -> Result<Totals, LinkError> {
+    match link.receive(None)? {
+        Message::Totals(bytes) => Totals::read_from_bytes(&bytes).map_err(|_| LinkError::Foreign),
+        _ => Err(LinkError::Foreign),
+    }
+}
+
+/// Rank 0's side, once all have said hello: everyone gets every card, or the same error.
+pub fn introduce(node: &Node, members: &[Member]) -> Result<()> {
+    let theirs = members.iter().map(|member| &member.card[..]);
+    let cards = || [node.card()].into_iter().chain(theirs.clone());
+    (0..)
+        .zip(cards())
+        .try_for_each(|(rank, card)| add_peer(node, rank, card))
+        .inspect_err(|error| dismiss(members, error))?;
+    for (rank, member) in (1..).zip(members) {
+        let deadline = Instant::now() + SEND_TIMEOUT;
+        cards()
+            .try_for_each(|card| member.link.send(&Message::Card(card.to_vec()), deadline))
+            .map_err(|error| {
+                let text = format!("{} was lost as the job started: {error}", member.name);
+                Error::new(ErrorKind::Start, text).about(rank)
+            })
+            .inspect_err(|error| dismiss(&members[rank..], error))?;
+    }
+    Ok(())
+}
+
+/// Tells ranks that wait for cards why there will be none.
+pub fn dismiss<'a>(members: impl IntoIterator<Item = &'a Member>, error: &Error) {
+    let refusal = match error.kind() {
+        ErrorKind::Setting => Refusal::Setting,
+        ErrorKind::TimedOut => Refusal::TimedOut,
+        _ => Refusal::Other,
+    };
+    for member in members {
+        refuse(&member.link, refusal, error);
+    }
+}
+
+/// This never waits, so a stranger that does not read costs nothing.
+pub fn refuse(link: &Link, refusal: Refusal, reason: impl Display) {
+    let reason = reason.to_string().chars().take(MAX_REFUSAL_CHARS).collect();
+    _ = link.send(&Message::Refused(refusal, reason), Instant::now());
+}
+
+/// Any other rank's side. The outer error is the link's, and the inner one is final.
+pub fn join(
+    node: &Node,
+    link: &mut Link,
+    secret: &[u8],
+    deadline: Instant,
+) -> Result<Result<()>, LinkError> {
+    let place = node.place();
+    let hello = Hello {
+        rank: place.rank as usize,
+        size: place.size as usize,
+        secret: secret.to_vec(),
+        card: node.card().to_vec(),
+    };
+    link.send(&Message::Hello(hello), deadline)?;
+    let mut cards = Vec::new();
+    for _ in 0..place.size {
+        match link.receive(Some(deadline))? {
+            Message::Card(card) => cards.push(card),
+            Message::Refused(refusal, reason) => {
+                return Ok(Err(refused(place.rank, refusal, &reason)));
+            }
+            _ => return Err(LinkError::Foreign),
+        }
+    }
+    if cards[place.rank as usize] != node.card() {
+        return Err(LinkError::Foreign);
+    }
+    Ok((0..)
+        .zip(&cards)
+        .try_for_each(|(rank, card)| add_peer(node, rank, card)))
+}
+
+fn refused(rank: u32, refusal: Refusal, reason: &str) -> Error {
+    let kind = match refusal {
+        Refusal::Setting => ErrorKind::Setting,
+        Refusal::TimedOut => ErrorKind::TimedOut,
+        Refusal::Other => ErrorKind::Start,
+    };
+    let reason = reason.replace(char::is_control, " ");
+    Error::new(kind, format!("rank {rank} cannot join the job: {reason}"))
+}
+
+/// Cards are added in order of rank, which makes each rank's `PeerId` its rank.
+fn add_peer(node: &Node, rank: u32, card: &[u8]) -> Result<()> {
+    let PeerId(peer) = (node.lock().engine.add_peer(card)).map_err(Error::from_card)?;
+    if peer != rank {
+        let text = format!("ranks {peer} and {rank} claim to be the same process");
+        return Err(Error::new(ErrorKind::Start, text));
+    }
+    Ok(())
+}

@@ -1,0 +1,10 @@
+//! The public API, between real processes and over loopback.
+
+#[allow(unsafe_code)]
+mod allocations;
+mod failures;
+mod harness;
+mod meeting;
+mod operations;
+#[cfg(feature = "cli")]
+mod pingpong;
