@@ -21,7 +21,7 @@ pub struct Options {
 /// Picks addresses of this host.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Selector {
-    /// Those of the interface with this name.
+    /// Those of the interface with this name, in any case.
     Name(String),
     /// Those in this subnet.
     Subnet(IpNet),
@@ -30,7 +30,7 @@ pub enum Selector {
 impl Selector {
     pub(crate) fn matches(&self, interface: &str, ip: IpAddr) -> bool {
         match self {
-            Self::Name(name) => name == interface,
+            Self::Name(name) => name.eq_ignore_ascii_case(interface),
             Self::Subnet(subnet) => subnet.contains(&ip),
         }
     }

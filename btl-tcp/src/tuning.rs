@@ -12,7 +12,7 @@ pub const DIRECT_FROM: usize = 16 * KIB;
 
 /// A rail within one subnet, of unknown speed.
 pub const TUNING: Tuning = Tuning {
-    tier: 2,
+    tier: 3,
     latency: Duration::from_micros(20),
     bandwidth: 1_250_000_000,
     patience: Duration::from_millis(2),

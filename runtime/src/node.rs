@@ -56,6 +56,9 @@ pub enum StartError {
     /// Shared memory cannot be set up.
     #[error(transparent)]
     SharedMemory(#[from] intact_btl_sm::SetupError),
+    /// TCP cannot be set up.
+    #[error(transparent)]
+    Tcp(#[from] intact_btl_tcp::SetupError),
     /// The system refused something else.
     #[error("cannot {0}: {1}")]
     System(&'static str, #[source] io::Error),

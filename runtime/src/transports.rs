@@ -5,6 +5,7 @@ use intact_btl::{
     RawHeader, Time, Transport,
 };
 use intact_btl_sm::SharedMemory;
+use intact_btl_tcp::{self as tcp, Tcp};
 use intact_mem::{Sink, Source};
 
 use crate::StartError;
@@ -20,6 +21,7 @@ use crate::settings::{Settings, TransportKind};
 pub enum AnyTransport {
     Loopback(Loopback),
     SharedMemory(SharedMemory),
+    Tcp(Tcp),
 }
 
 /// The transports that `settings` allow, best first.
@@ -28,8 +30,24 @@ pub(crate) fn open(settings: &Settings) -> Result<Vec<Faulty<AnyTransport>>, Sta
     if settings.btl.contains(TransportKind::SharedMemory) {
         transports.push(AnyTransport::SharedMemory(SharedMemory::new()?));
     }
+    if settings.btl.contains(TransportKind::Tcp) {
+        transports.extend(open_tcp(settings)?.map(AnyTransport::Tcp));
+    }
     let faulty = |transport| Faulty::new(transport, settings.faults);
     Ok(transports.into_iter().map(faulty).collect())
+}
+
+/// A host with no network can still run a job, unless TCP was asked for.
+fn open_tcp(settings: &Settings) -> Result<Option<Tcp>, tcp::SetupError> {
+    let opened = Tcp::new(&tcp::Options {
+        include: settings.tcp_if_include.clone(),
+        exclude: settings.tcp_if_exclude.clone(),
+        ports: settings.tcp_ports.clone(),
+    });
+    match opened {
+        Err(tcp::SetupError::NoInterface(_)) if !settings.btl.named(TransportKind::Tcp) => Ok(None),
+        opened => opened.map(Some),
+    }
 }
 
 macro_rules! each {
@@ -37,6 +55,7 @@ macro_rules! each {
         match $any {
             AnyTransport::Loopback($transport) => $call,
             AnyTransport::SharedMemory($transport) => $call,
+            AnyTransport::Tcp($transport) => $call,
         }
     };
 }

@@ -59,6 +59,10 @@ impl Job {
             .env("OMPI_ALLOW_RUN_AS_ROOT", "1")
             .env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
             .env("OMPI_MCA_rmaps_base_oversubscribe", "1")
+            // Jobs on one host stay off its network.
+            .env("INTACT_TCP_IF_INCLUDE", "lo")
+            .env("OMPI_MCA_oob_tcp_if_include", "lo")
+            .env("OMPI_MCA_btl_tcp_if_include", "lo")
             .env("XDG_CACHE_HOME", work_dir().join("cache"));
         Self {
             command,

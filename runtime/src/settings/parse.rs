@@ -2,6 +2,7 @@
 
 use std::num::IntErrorKind;
 use std::ops::RangeInclusive;
+use std::str::FromStr;
 use std::time::Duration;
 
 use intact_btl::FaultPlan;
@@ -35,6 +36,28 @@ pub fn faults(text: &str) -> Result<Option<FaultPlan>, String> {
     }
     let plan = text.parse::<FaultPlan>();
     plan.map(Some).map_err(|error| error.to_string())
+}
+
+/// Items between commas, or the word that stands for an `empty` list.
+pub fn list<T: FromStr<Err: ToString>>(text: &str, empty: &str) -> Result<Vec<T>, String> {
+    let items = text.split(',').map(str::trim);
+    items
+        .filter(|item| !item.is_empty() && text != empty)
+        .map(|item| item.parse().map_err(|error: T::Err| error.to_string()))
+        .collect()
+}
+
+pub fn ports(text: &str) -> Result<Option<RangeInclusive<u16>>, String> {
+    if text == "any" {
+        return Ok(None);
+    }
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let port = |text: &str| narrow::<u16>(within(whole(text.trim())?, 1..=65535)?);
+    let ports = port(first)?..=port(last)?;
+    if ports.is_empty() {
+        return Err("the range ends before it starts".into());
+    }
+    Ok(Some(ports))
 }
 
 pub fn count(text: &str, range: RangeInclusive<u64>) -> Result<u32, String> {

@@ -1,8 +1,10 @@
 //! Every setting, defined once. To add one, add an entry here and a row to `docs/settings.md`.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use intact_btl::FaultPlan;
+use intact_btl_tcp::Selector;
 use intact_crc::Algorithm;
 
 use super::parse::{self, GIB, KIB, MIB};
@@ -52,8 +54,8 @@ settings! {
     btl: Transports {
         default: "auto",
         help: "The transports to use. The transport self is always on.",
-        accepts: "auto, a list of self and sm (or vader) such as self,sm, or a list to leave out \
-                  such as ^sm",
+        accepts: "auto, a list of self, sm (or vader) and tcp such as self,sm, or a list to leave \
+                  out such as ^sm",
         parse: Transports::parse,
     }
     checksum: Algorithm {
@@ -91,6 +93,24 @@ settings! {
         help: "How long no path to a peer may work before that is an error.",
         accepts: "a time from 1ms to 1000h, such as 500ms, 30s, 2m or plain seconds",
         parse: |text| parse::time(text, Duration::from_millis(1)..=1000 * HOUR),
+    }
+    tcp_if_include: Vec<Selector> {
+        default: "all",
+        help: "The interfaces that TCP uses, each as a rail.",
+        accepts: "all, or a list of names and subnets such as eth0,10.1.0.0/16",
+        parse: |text| parse::list(text, "all"),
+    }
+    tcp_if_exclude: Vec<Selector> {
+        default: "none",
+        help: "The interfaces that TCP leaves out, even if they are included.",
+        accepts: "none, or a list of names and subnets such as docker0,172.17.0.0/16",
+        parse: |text| parse::list(text, "none"),
+    }
+    tcp_ports: Option<RangeInclusive<u16>> {
+        default: "any",
+        help: "The ports that TCP listens on, one for each process and address.",
+        accepts: "any, or a range of ports from 1 to 65535 such as 50000-50999",
+        parse: parse::ports,
     }
     faults: Option<FaultPlan> {
         default: "off",

@@ -7,6 +7,8 @@ pub enum TransportKind {
     Loopback,
     /// `sm`, between processes on one host. Open MPI 4 calls its own `vader`.
     SharedMemory,
+    /// `tcp`.
+    Tcp,
 }
 
 impl TransportKind {
@@ -14,6 +16,7 @@ impl TransportKind {
         match name {
             "self" => Ok(Self::Loopback),
             "sm" | "vader" => Ok(Self::SharedMemory),
+            "tcp" => Ok(Self::Tcp),
             _ if name.starts_with('^') => Err("^ goes only before the whole list".into()),
             _ => Err(format!("there is no transport called {name:?}")),
         }
