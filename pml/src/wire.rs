@@ -27,6 +27,7 @@ const WANTS_ACK: u64 = 1 << 9;
 /// Two flags whose meaning depends on the kind.
 const FIRST: u64 = 1 << 10;
 const SECOND: u64 = 1 << 11;
+const CROWDED: u64 = 1 << 12;
 const FIELD_SHIFT: u32 = 64 - Handle::BITS;
 
 /// What a frame is for.
@@ -213,6 +214,18 @@ impl PackedBody {
     #[inline(always)]
     pub fn is_resent(self) -> bool {
         self.0[0] & RESENT != 0
+    }
+
+    /// Marks a STATUS whose sender has lately turned away early frames for lack of room.
+    #[inline(always)]
+    pub fn crowded(self, crowded: bool) -> Self {
+        Self([self.0[0] | flag(CROWDED, crowded), self.0[1]])
+    }
+
+    /// Whether a STATUS is so marked.
+    #[inline(always)]
+    pub fn is_crowded(self) -> bool {
+        self.0[0] & CROWDED != 0
     }
 
     /// Asks for an acknowledgement at once.

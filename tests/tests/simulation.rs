@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use intact_pml::{Cause, Error, Recovery};
-use intact_tests::sim::{Change, Cluster, Condition, Letter, Presence, Rail, Setup, simulate};
+use intact_tests::sim::{
+    Change, Cluster, Condition, Layout, Letter, Presence, Rail, Setup, simulate,
+};
 
 const LATENCY: Duration = Duration::from_micros(50);
 const SMALL: usize = 100;
@@ -177,5 +179,27 @@ fn damaged_acknowledgements_do_not_leave_losses_to_the_timer() {
         "{:?}",
         cluster.now()
     );
+    cluster.finish();
+}
+
+#[test]
+fn a_frame_turned_away_for_lack_of_room_costs_no_retry_and_no_rail() {
+    let mut setup = setup(2);
+    setup.rails[1].latency = 20 * LATENCY;
+    setup.config.hold_pool = 100_000;
+    setup.config.max_retries = 0;
+    let mut cluster = Cluster::new(setup);
+    let layout = Layout::Gapped { element: 8 };
+    let letter = Letter {
+        layout,
+        ..Letter::new(0, 1, 5 * LARGE)
+    };
+    for _ in 0..4 {
+        for cookie in [cluster.expect(letter), cluster.send(letter)] {
+            cluster.wait(cookie).unwrap();
+        }
+    }
+    assert!(cluster.count(Recovery::Refused) > 10);
+    assert_eq!(cluster.count(Recovery::RailDamaging), 0);
     cluster.finish();
 }

@@ -53,6 +53,8 @@ pub(crate) struct Outgoing {
     pub stamp: Stamp,
     pub fate: Fate,
     pub retries: u32,
+    /// It was the lane's oldest when it last went, so it cannot have come ahead of its turn.
+    pub went_first: bool,
 }
 
 impl Outgoing {
@@ -65,6 +67,7 @@ impl Outgoing {
             stamp: Stamp::default(),
             fate: Fate::Unsent,
             retries: 0,
+            went_first: false,
         }
     }
 }
@@ -75,6 +78,8 @@ pub(crate) struct Report<'a> {
     pub arrived: Option<&'a Bitmap>,
     /// The latest number that the peer has seen on each rail, as far as it says.
     pub seen: &'a [u32],
+    /// Early frames that are missing may have been turned away.
+    pub crowded: bool,
 }
 
 #[derive(Debug)]
@@ -182,6 +187,7 @@ impl Outbound {
         }
         frame.fate = Fate::InFlight;
         frame.stamp = stamp;
+        frame.went_first = index == 0;
     }
 
     /// How many frames `ack` newly acknowledges.
@@ -211,9 +217,9 @@ impl Outbound {
     /// lacks it and has seen it, or a later one, on its rail. A resend gets a new stamp, so a
     /// report that is repeated or stale changes nothing.
     ///
-    /// `changed` is given each frame that leaves flight, and whether it is the oldest.
+    /// `changed` is given each frame that leaves flight.
     #[inline]
-    pub fn apply(&mut self, report: &Report<'_>, mut changed: impl FnMut(&mut Outgoing, bool)) {
+    pub fn apply(&mut self, report: &Report<'_>, mut changed: impl FnMut(&mut Outgoing)) {
         let skipped = self.first.wrapping_sub(report.ack) as usize;
         for (index, frame) in self.frames.range_mut(..self.transmitted).enumerate() {
             let seen = report.seen.get(usize::from(frame.stamp.rail));
@@ -223,7 +229,7 @@ impl Outbound {
                 Fate::InFlight if arrived || passed => {
                     frame.fate = if arrived { Fate::Arrived } else { Fate::Lost };
                     self.lost += usize::from(!arrived);
-                    changed(frame, index == 0);
+                    changed(frame);
                 }
                 Fate::Lost if arrived => {
                     frame.fate = Fate::Arrived;

@@ -81,6 +81,7 @@ impl<D: Datatype> Core<D> {
             ack,
             arrived: gaps.as_ref().map(arrived),
             seen,
+            crowded: header.body.is_crowded(),
         };
         let messages = report(header.ack, |gaps| &gaps.messages);
         self.find_losses(channel, Lane::Messages, &messages)?;
@@ -89,8 +90,8 @@ impl<D: Datatype> Core<D> {
         Ok(true)
     }
 
-    /// Only a lane's oldest frame counts retries: one behind it may have been turned away for
-    /// lack of room, and if it keeps failing it becomes the oldest.
+    /// Only a frame that went as its lane's oldest counts a retry: one behind it may have been
+    /// turned away for lack of room, and if it keeps failing it becomes the oldest.
     #[inline]
     fn find_losses(
         &mut self,
@@ -104,7 +105,7 @@ impl<D: Datatype> Core<D> {
         };
         let endpoint = &mut channel.endpoint;
         let mut most_retries = None;
-        outbound.apply(report, |frame, oldest| {
+        outbound.apply(report, |frame| {
             let (rail, len) = (frame.stamp.rail, frame.content.bytes().len());
             match (lane, frame.fate) {
                 (Lane::Messages, _) => {}
@@ -112,9 +113,10 @@ impl<D: Datatype> Core<D> {
                 (Lane::Bulk, _) => endpoint.on_landed(rail, len),
             }
             if frame.fate == Fate::Lost && !turned_away {
-                frame.retries = frame.retries.saturating_add(oldest.into());
+                frame.retries = frame.retries.saturating_add(frame.went_first.into());
                 most_retries = most_retries.max(Some(frame.retries));
-                if endpoint.on_loss(frame.stamp, self.now) {
+                let blameless = report.crowded && !frame.went_first;
+                if !blameless && endpoint.on_loss(frame.stamp, self.now) {
                     self.counters.mark(Recovery::RailDamaging);
                 }
             }
@@ -202,11 +204,14 @@ impl<D: Datatype> Core<D> {
                 (Body::Status { seen, probe, busy }, payload)
             }
         };
+        let body = body.pack().crowded(channel.replies.crowded);
         let (letterhead, bulk_ack) = (channel.letterhead(), channel.bulk_in.next());
         bml.send(&mut channel.endpoint, rail, payload.len(), |room, stamp| {
             let crc = Source::from(payload).copy_in(&self.control_checksum, room);
-            letterhead.seal(bulk_ack, body.pack(), stamp, crc, payload.len())
+            letterhead.seal(bulk_ack, body, stamp, crc, payload.len())
         })?;
+        channel.replies.crowded &=
+            channel.messages_in.has_waiting() || channel.bulk_in.has_waiting();
         channel.replies.bulk_owed = false;
         channel.replies.due = false;
         channel.on_frame_left();

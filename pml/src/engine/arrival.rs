@@ -186,6 +186,7 @@ impl<D: Datatype> Core<D> {
             return;
         }
         channel.timer.on_heard();
+        channel.replies.crowded |= verdict == Verdict::Refused;
         self.counters.mark(match verdict {
             Verdict::Duplicate => Recovery::Duplicate,
             _ => Recovery::Refused,

@@ -197,6 +197,7 @@ impl<D: Datatype> Core<D> {
             stamp,
             fate: Fate::InFlight,
             retries: 0,
+            went_first: channel.messages_out.is_empty(),
         });
         channel.on_frame_left();
         channel.allowance.spend(cost(len));

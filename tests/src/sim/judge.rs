@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use intact_btl::Time;
-use intact_pml::{Cause, Completion, Config, Error, Limit, PeerError};
+use intact_pml::{Cause, Completion, Config, Error, Limit, PeerError, Recovery};
 
 use super::calls::Subject;
 use super::memory::{Buffer, text};
@@ -258,6 +258,11 @@ impl Cluster {
     /// The checks that need the whole history. `drained` ranks received all that they could.
     pub(super) fn judge_history(&self, drained: &[Rank]) {
         self.model.check(self.setup.ranks);
+        let condemned = self.count(Recovery::RailDamaging) + self.count(Recovery::RailSilent);
+        assert!(
+            condemned == 0 || self.network.borrow().faults > 0,
+            "a faultless rail was taken out"
+        );
         for message in &self.model.messages {
             let promised = message.sent_at.is_some()
                 && self.processes[message.letter.from].closed == Some(Ok(()))
