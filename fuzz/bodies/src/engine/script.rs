@@ -1,0 +1,210 @@
+//! The hostile peer's frames. Most are plausible, so that the odd one meets a deep state.
+
+use std::collections::BTreeSet;
+
+use intact_btl::MAX_RAILS;
+use intact_mem::Handle;
+use intact_pml::wire::{Body, Gaps};
+use zerocopy::IntoBytes;
+
+use super::{CONTEXTS, LENGTHS, TAGS};
+use crate::input::Input;
+use crate::rig::{Draft, FILL, Forger, Packet};
+
+/// A message that the forger has announced.
+struct Stream {
+    send: u64,
+    rndv: u32,
+    next: u64,
+    length: u64,
+}
+
+#[derive(Default)]
+pub struct Script {
+    /// Whether a frame has gone that no correct peer would send.
+    pub has_lied: bool,
+    /// The context and tag of every message sent.
+    pub envelopes: BTreeSet<(u32, i32)>,
+    streams: Vec<Stream>,
+    /// Frames that were lost, damaged or are to be repeated.
+    owed: Vec<Draft>,
+    next_send: u64,
+}
+
+impl Script {
+    /// The next frame to arrive, if any.
+    pub fn next(&mut self, input: &mut Input<'_>, forger: &mut Forger) -> Option<Packet> {
+        let mut draft = self.compose(input, forger)?;
+        draft.rail = input.below(forger.rails.into()) as u8;
+        let fate = input.below(32);
+        if (24..30).contains(&fate) {
+            self.owed.push(draft.clone());
+        }
+        draft.damaged = (26..28).contains(&fate);
+        if fate == 31 {
+            self.twist(input, forger, &mut draft);
+        }
+        if let Some(Body::Match { context, tag, .. } | Body::Rndv { context, tag, .. }) =
+            draft.body.unpack()
+        {
+            self.envelopes.insert((context, tag));
+        }
+        let mut packet = forger.seal(&draft);
+        if fate == 28 {
+            packet.header[1] ^= 1;
+        }
+        (!(24..26).contains(&fate)).then_some(packet)
+    }
+
+    fn compose(&mut self, input: &mut Input<'_>, forger: &mut Forger) -> Option<Draft> {
+        let mut draft = match input.below(32) {
+            0..5 => forger.eager(
+                input.pick(&CONTEXTS),
+                input.pick(&TAGS),
+                input.pick(&LENGTHS),
+            ),
+            5..8 => self.announce(input, forger),
+            8..16 => self.fragment(input, forger)?,
+            16..18 => {
+                let send = forger
+                    .announced
+                    .remove(input.index(forger.announced.len())?);
+                let expected = !input.one_in(3);
+                forger.draft(Body::Cts { send, expected }, Vec::new())
+            }
+            18 => {
+                let credit = input.pick(&[300, 0, 1 << 20, u32::MAX]);
+                forger.draft(Body::Demand { credit }, Vec::new())
+            }
+            19..24 => status(input, forger),
+            24..31 => {
+                let mut draft = self.owed.remove(input.index(self.owed.len())?);
+                draft.body = draft.body.resent(true);
+                if input.one_in(16) {
+                    self.twist(input, forger, &mut draft);
+                }
+                draft
+            }
+            _ => match input.below(8) {
+                6 => forger.close(),
+                7 => forger.draft(Body::Fail { code: input.u8() }, Vec::new()),
+                _ => {
+                    forger.credit = forger.credit.wrapping_add(1000);
+                    status(input, forger)
+                }
+            },
+        };
+        draft.body = draft.body.wanting_ack(input.one_in(4));
+        Some(draft)
+    }
+
+    fn announce(&mut self, input: &mut Input<'_>, forger: &mut Forger) -> Draft {
+        self.next_send += 1;
+        let (mut send, mut length) = (self.next_send, input.pick(&LENGTHS) as u64);
+        match input.below(16) {
+            14 => length = input.skew(length),
+            15 => {
+                self.has_lied = true;
+                send = input.skew(send);
+            }
+            _ => {}
+        }
+        let draft = forger.announce(input.pick(&CONTEXTS), input.pick(&TAGS), send, length);
+        if length > 0 {
+            self.streams.push(Stream {
+                send,
+                rndv: draft.sequence,
+                next: 0,
+                length,
+            });
+        }
+        draft
+    }
+
+    fn fragment(&mut self, input: &mut Input<'_>, forger: &mut Forger) -> Option<Draft> {
+        let at = input.index(self.streams.len())?;
+        let stream = &mut self.streams[at];
+        let (offset, len) = (stream.next, input.pick(&[64, 64, 128, 7]));
+        let len = (stream.length - offset).min(len);
+        let body = Body::Data {
+            send: Handle::from_bits(stream.send),
+            offset,
+            after: (!input.one_in(8)).then_some(stream.rndv),
+            spoiled: input.one_in(64),
+        };
+        // It does not wait for CTS.
+        self.has_lied |= matches!(body, Body::Data { after: None, .. });
+        if input.one_in(32) {
+            // The next fragment covers the same bytes again.
+            self.has_lied = true;
+        } else {
+            stream.next += len;
+        }
+        if stream.next == stream.length {
+            self.streams.remove(at);
+        }
+        Some(forger.draft(body, vec![FILL; len as usize]))
+    }
+
+    /// Puts one field wrong.
+    fn twist(&mut self, input: &mut Input<'_>, forger: &mut Forger, draft: &mut Draft) {
+        self.has_lied = true;
+        let skew = |input: &mut Input<'_>, value: &mut u32| {
+            *value = input.skew((*value).into()) as u32;
+        };
+        match input.below(10) {
+            0 => skew(input, &mut draft.sequence),
+            1 => skew(input, &mut draft.ack),
+            2 => skew(input, &mut draft.credit),
+            3 => skew(input, &mut forger.stamps[usize::from(draft.rail)]),
+            4 => draft.rail = input.below(MAX_RAILS) as u8,
+            5 => draft.payload = vec![FILL; input.pick(&[0, 1, 16, 64, 96, 128, 4000, 20_000])],
+            6 => {
+                draft.body = forger.raw_body(input.u64(), input.u64());
+                draft.payload.fill(FILL);
+            }
+            _ => {
+                let Some(mut body) = draft.body.unpack() else {
+                    return;
+                };
+                match &mut body {
+                    Body::Match { tag, .. } | Body::Rndv { tag, .. } => *tag = input.pick(&TAGS),
+                    Body::Data { offset, .. } if input.one_in(2) => *offset = input.skew(*offset),
+                    Body::Data {
+                        after: Some(number),
+                        ..
+                    }
+                    | Body::Status { seen: number, .. } => skew(input, number),
+                    Body::Data { send, .. } | Body::Cts { send, .. } => {
+                        *send = Handle::from_bits(input.skew(send.to_bits()));
+                    }
+                    _ => {}
+                }
+                draft.body = body.pack();
+            }
+        }
+    }
+}
+
+/// Acknowledges all, or reports the latest frames as lost, or any of them as waiting.
+fn status(input: &mut Input<'_>, forger: &mut Forger) -> Draft {
+    let body = Body::Status {
+        seen: forger.seen[0],
+        probe: input.one_in(4),
+        busy: input.one_in(8),
+    };
+    let mut payload = Vec::new();
+    if input.one_in(2) {
+        let mut gaps = Gaps {
+            seen: forger.seen.map(Into::into),
+            ..Gaps::default()
+        };
+        gaps.messages.as_mut_bytes()[0] = input.u8() & input.u8();
+        gaps.bulk.as_mut_bytes()[0] = input.u8() & input.u8();
+        payload = gaps.as_bytes().to_vec();
+    }
+    let mut draft = forger.draft(body, payload);
+    draft.ack = draft.ack.wrapping_sub(input.pick(&[0, 0, 1, 3]));
+    draft.sequence = draft.sequence.wrapping_sub(input.pick(&[0, 0, 1, 3]));
+    draft
+}

@@ -1,0 +1,37 @@
+//! Internal to Intact, with no stable API: what the fuzz targets run.
+//!
+//! Each body takes arbitrary bytes and panics on a finding. Its `explore` does the same and says
+//! what it reached, so that seeded tests can show that the checks had something to judge.
+
+pub mod engine;
+pub mod frames;
+mod input;
+pub mod matching;
+pub mod rig;
+pub mod settings;
+
+pub use intact_btl_sm::testing::exercise_ring as ring;
+pub use intact_btl_tcp::{exercise_handshake as tcp_handshake, exercise_stream as tcp_stream};
+
+/// The names of the states that an input reached.
+pub type Reached = std::collections::BTreeSet<String>;
+
+/// Plays a hostile peer against a live engine.
+pub fn engine(data: &[u8]) {
+    engine::explore(data);
+}
+
+/// Decodes headers and cards.
+pub fn frames(data: &[u8]) {
+    frames::explore(data);
+}
+
+/// Compares matching with a linear search.
+pub fn matching(data: &[u8]) {
+    matching::explore(data);
+}
+
+/// Reads settings.
+pub fn settings(data: &[u8]) {
+    settings::explore(data);
+}

@@ -1,0 +1,121 @@
+//! Users' buffers that show a stray or late write.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use intact_mem::{Sink, Source};
+use intact_pml::{Datatype, ReceiveBuffer, SendBuffer};
+
+/// Fills guards, fresh receive buffers and the buffers of finished requests.
+pub const UNTOUCHED: u8 = 0xa5;
+const GUARD: usize = 32;
+
+/// How the engine reaches a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// By its address.
+    Contiguous,
+    /// Through a datatype.
+    Gapped,
+    /// Through a datatype that fails past its first 64 bytes.
+    Broken,
+}
+
+/// Bytes between two guards.
+#[derive(Clone, Debug)]
+pub struct Buffer(Rc<[Cell<u8>]>);
+
+impl Buffer {
+    pub fn new(bytes: &[u8]) -> Self {
+        let guard = [UNTOUCHED; GUARD];
+        let all = [&guard, bytes, &guard].concat();
+        Self(all.into_iter().map(Cell::new).collect())
+    }
+
+    fn inner(&self) -> &[Cell<u8>] {
+        &self.0[GUARD..self.0.len() - GUARD]
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        self.inner().iter().map(Cell::get).collect()
+    }
+
+    /// Takes the contents, and leaves the buffer as untouched.
+    pub fn retire(&self) -> Vec<u8> {
+        (self.inner().iter().map(|byte| byte.replace(UNTOUCHED))).collect()
+    }
+
+    pub fn is_untouched(&self) -> bool {
+        self.0.iter().all(|byte| byte.get() == UNTOUCHED)
+    }
+
+    pub fn scribble(&self) {
+        (self.inner().iter()).for_each(|byte| byte.set(byte.get().wrapping_add(1)));
+    }
+
+    fn cursor(&self, layout: Layout) -> Cursor {
+        Cursor {
+            buffer: self.clone(),
+            next: 0,
+            broken: layout == Layout::Broken,
+        }
+    }
+
+    /// Only for [`super::Process`], which keeps each buffer for as long as its engine.
+    pub(super) fn to_send(&self, layout: Layout) -> SendBuffer<Cursor> {
+        let bytes = self.inner();
+        if layout != Layout::Contiguous {
+            return SendBuffer::Gapped(self.cursor(layout), bytes.len() as u64);
+        }
+        // SAFETY: the buffer outlives the engine, and both stay on one thread.
+        SendBuffer::Contiguous(unsafe { Source::from_raw(bytes.as_ptr().cast(), bytes.len()) })
+    }
+
+    /// Likewise.
+    pub(super) fn to_receive(&self, layout: Layout) -> ReceiveBuffer<Cursor> {
+        let bytes = self.inner();
+        if layout != Layout::Contiguous {
+            return ReceiveBuffer::Gapped(self.cursor(layout), bytes.len() as u64);
+        }
+        let start = bytes.as_ptr().cast_mut().cast();
+        // SAFETY: as for a send, and cells may be written through a shared reference.
+        ReceiveBuffer::Contiguous(unsafe { Sink::from_raw(start, bytes.len()) })
+    }
+}
+
+/// A datatype that insists on calls in order.
+#[derive(Debug)]
+pub struct Cursor {
+    buffer: Buffer,
+    next: usize,
+    broken: bool,
+}
+
+impl Cursor {
+    fn advance(&mut self, offset: u64, len: usize) -> Option<&[Cell<u8>]> {
+        let start = offset as usize;
+        assert_eq!(start, self.next, "a datatype was called out of order");
+        self.next += len;
+        let bytes = &self.buffer.inner()[start..self.next];
+        (!self.broken || self.next <= 64).then_some(bytes)
+    }
+}
+
+impl Datatype for Cursor {
+    fn pack(&mut self, offset: u64, out: &mut [u8]) -> usize {
+        if offset == 0 {
+            self.next = 0;
+        }
+        // Whole elements of 24 bytes, so fragments come out short.
+        let len = out.len() - if out.len() > 24 { out.len() % 24 } else { 0 };
+        let bytes = self.advance(offset, len).unwrap_or_default();
+        (out.iter_mut().zip(bytes)).for_each(|(to, from)| *to = from.get());
+        bytes.len()
+    }
+
+    fn unpack(&mut self, offset: u64, bytes: &[u8]) -> bool {
+        let room = self.advance(offset, bytes.len());
+        (room.into_iter().flatten().zip(bytes)).for_each(|(to, &from)| to.set(from));
+        room.is_some()
+    }
+}

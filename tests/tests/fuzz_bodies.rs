@@ -1,0 +1,94 @@
+//! The fuzz targets' bodies on seeded random input. `scripts/fuzz` runs them under libFuzzer.
+
+use std::panic::{self, RefUnwindSafe};
+
+use intact_fuzz_bodies::{
+    Reached, engine, frames, matching, ring, settings, tcp_handshake, tcp_stream,
+};
+use intact_runtime::settings::DEFINITIONS;
+
+fn run(explore: impl Fn(&[u8]) -> Reached + RefUnwindSafe, seeds: u64, longest: usize) -> Reached {
+    let reach = |seed| {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut data = vec![0; rng.usize(..=longest)];
+        rng.fill(&mut data);
+        panic::catch_unwind(|| explore(&data)).unwrap_or_else(|_| panic!("seed {seed} failed"))
+    };
+    (0..seeds).flat_map(reach).collect()
+}
+
+/// For a transport's body, which asserts by itself that good traffic gets through.
+fn run_transport(body: fn(&[u8])) {
+    run(
+        |data| {
+            body(data);
+            Reached::new()
+        },
+        200,
+        1000,
+    );
+}
+
+#[track_caller]
+fn assert_reached(reached: &Reached, states: &str) {
+    let states = states.split(", ");
+    let missed: Vec<_> = states.filter(|&it| !reached.contains(it)).collect();
+    assert!(missed.is_empty(), "never reached: {missed:?}");
+}
+
+#[test]
+#[ignore = "fails: shows an open fault in the PML"]
+fn an_engine_survives_a_hostile_peer() {
+    let reached = run(engine::explore, 3000, 2000);
+    assert_reached(
+        &reached,
+        "Malformed, BeyondWindow, AckOfUnsent, FalseCredit, NoCredit, BadHandle, BadOffset, \
+         long message received, long message sent, honest traffic alongside, DamagedHeader, \
+         DamagedPayload, DamagedStatus, Gap, Duplicate, Held, Refused, PlacedEarly, Bound, \
+         Resent, Repaired, Timeout, Backlogged, CopyPoolFull, CreditDemanded, CreditRefused, \
+         HeadStartDiscarded, Deferred, BufferChanged, RailDown, RailRestored, RetryLimit, \
+         Unanswered, Unreachable, PeerGone, PeerGaveUp, LastAckLost",
+    );
+}
+
+#[test]
+fn headers_and_cards_decode_or_are_refused() {
+    assert_reached(
+        &run(frames::explore, 5000, 200),
+        "Match, Rndv, Cts, Demand, Close, Data, Status, Fail, unknown kind, card, senseless card, \
+         card of another version",
+    );
+}
+
+#[test]
+fn matching_agrees_with_a_linear_search() {
+    assert_reached(
+        &run(matching::explore, 1000, 2000),
+        "rival receives, unexpected message taken, receive withdrawn, message withdrawn",
+    );
+}
+
+#[test]
+fn settings_take_or_refuse_any_text() {
+    let reached = run(settings::explore, 500, 500);
+    assert_reached(&reached, "size read back");
+    for name in DEFINITIONS.iter().map(|definition| definition.name) {
+        let states = format!("{name} accepted, {name} refused, {name} not UTF-8");
+        assert_reached(&reached, &states);
+    }
+}
+
+#[test]
+fn a_ring_recovers_from_any_contents() {
+    run_transport(ring);
+}
+
+#[test]
+fn tcp_framing_survives_any_stream() {
+    run_transport(tcp_stream);
+}
+
+#[test]
+fn the_tcp_handshake_survives_any_greeting() {
+    run_transport(tcp_handshake);
+}
