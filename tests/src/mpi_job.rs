@@ -34,10 +34,14 @@ impl Job {
 
     /// `mpirun -n RANKS` on stock Open MPI's ob1 over shared memory.
     pub fn on_ob1(ranks: usize) -> Self {
-        Self::new("mpirun")
-            .ranks(ranks)
+        Self::on_stock(ranks)
             .mca("pml", "ob1")
             .mca("btl", "self,vader")
+    }
+
+    /// A plain `mpirun -n RANKS`.
+    pub fn on_stock(ranks: usize) -> Self {
+        Self::new("mpirun").ranks(ranks)
     }
 
     /// A shell script, in which `$intact` is the command and further arguments are `$1` onwards.

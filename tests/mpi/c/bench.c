@@ -1,9 +1,10 @@
-/* The benchmark's MPI program, for two ranks. Usage: bench SECONDS_PER_ROW [FILTER]
+/* The benchmark's MPI program, for two ranks. Usage: bench SECONDS_PER_ROW first|all|threads FILTER
  *
- * It runs the rows whose names contain FILTER, and prints for each its name, a tab, and the median
- * microseconds per message over batches. Data is checked outside the timing. */
+ * It runs the rows of that set whose names contain FILTER, and prints for each its name, a tab, and
+ * the median microseconds per message over batches. Data is checked outside the timing. */
 #include "check.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +12,24 @@
 enum { WINDOW = 64, POSTED = 10000, BLOCK = 64, STRIDE = 128, MAX_BATCHES = 1000 };
 enum { DATA_TAG, SIGNAL_TAG = POSTED };
 
-typedef enum { PING_PONG, STRIDED, STREAM, MATCH_REVERSED, MATCH_SHUFFLED } traffic;
+/* Far more than any cache holds. */
+enum { COLD_BYTES = 256 * MIB, THREADS = 2 };
+
+typedef enum {
+    PING_PONG,
+    STRIDED,
+    STREAM,
+    MATCH_REVERSED,
+    MATCH_SHUFFLED,
+    FIRST_SET_END,
+    /* In these, both ranks send from one half of their memory and receive into the other. */
+    FIXED_SOURCE = FIRST_SET_END,
+    COLD,
+    EXCHANGE,
+    ALLREDUCE,
+    ALLTOALL,
+    THREADED,
+} traffic;
 
 typedef struct {
     const char *name;
@@ -32,6 +50,18 @@ static const row rows[] = {
     {"strided 256 KiB", STRIDED, 256 * KIB},
     {"matching 10,000 reversed", MATCH_REVERSED, 8},
     {"matching 10,000 shuffled", MATCH_SHUFFLED, 8},
+    {"fixed-source ping-pong 4 KiB", FIXED_SOURCE, 4 * KIB},
+    {"fixed-source ping-pong 64 KiB", FIXED_SOURCE, 64 * KIB},
+    {"fixed-source ping-pong 1 MiB", FIXED_SOURCE, MIB},
+    {"uncached ping-pong 1 MiB", COLD, MIB},
+    {"exchange 4 KiB", EXCHANGE, 4 * KIB},
+    {"exchange 64 KiB", EXCHANGE, 64 * KIB},
+    {"exchange 1 MiB", EXCHANGE, MIB},
+    {"allreduce 8 B", ALLREDUCE, 8},
+    {"allreduce 1 MiB", ALLREDUCE, MIB},
+    {"alltoall 1 KiB", ALLTOALL, KIB},
+    {"alltoall 256 KiB", ALLTOALL, 256 * KIB},
+    {"2 threads streaming 1 KiB", THREADED, KIB},
 };
 
 /* A row's memory is `pieces` runs of data, one every `pitch` bytes. */
@@ -65,6 +95,12 @@ static void prepare(workload *work, const row *row)
         work->count = 1;
         MPI_Type_vector(work->pieces, BLOCK / 8, STRIDE / 8, MPI_DOUBLE, &work->type);
         MPI_Type_commit(&work->type);
+    } else if (row->kind >= FIRST_SET_END) {
+        int slots = row->kind == COLD       ? COLD_BYTES / 2 / row->length
+                    : row->kind == ALLTOALL ? ranks
+                    : row->kind == THREADED ? THREADS * WINDOW
+                                            : 1;
+        work->pieces = 2 * slots;
     } else if (row->kind != PING_PONG) {
         work->pieces = POSTED;
         shuffle(work->order, POSTED, 1);
@@ -79,18 +115,26 @@ static void wipe(const workload *work)
     memset(work->bytes, UNTOUCHED, (size_t)work->pieces * work->pitch);
 }
 
-/* Rank 0 starts with the data, and rank 1 with none. */
+static uint8_t *inbox(const workload *work, int index)
+{
+    return piece(work, work->pieces / 2 + index);
+}
+
+/* In the first set, rank 0 starts with the data and rank 1 with none. */
 static void load(const workload *work, int version)
 {
+    int loaded = work->row->kind >= FIRST_SET_END ? work->pieces / 2 : rank == 0 ? work->pieces : 0;
     wipe(work);
-    for (int i = 0; rank == 0 && i < work->pieces; i++)
+    for (int i = 0; i < loaded; i++)
         fill(piece(work, i), work->piece_length, seed_of(version, i));
 }
 
 static void verify(const workload *work, int version)
 {
     for (int i = 0; i < work->pieces; i++) {
-        expect_pattern(piece(work, i), work->piece_length, seed_of(version, i));
+        int slots = work->row->kind >= FIRST_SET_END ? work->pieces / 2 : work->pieces;
+        int origin = work->row->kind == ALLTOALL && i >= slots ? rank : i % slots;
+        expect_pattern(piece(work, i), work->piece_length, seed_of(version, origin));
         for (size_t at = work->piece_length; at < work->pitch; at++)
             CHECK(piece(work, i)[at] == UNTOUCHED);
     }
@@ -157,6 +201,72 @@ static double match(const workload *work, int repeats)
     return seconds / ((double)POSTED * repeats);
 }
 
+/* Each message comes from a buffer that is never written, as in OSU's benchmarks. */
+static double ping_pong_apart(const workload *work, int repeats)
+{
+    int slots = work->pieces / 2;
+    double started = MPI_Wtime();
+    for (int i = 0; i < 2 * slots * repeats; i++)
+        if (i % 2 == rank)
+            MPI_Send(piece(work, i / 2 % slots), work->count, MPI_BYTE, next, DATA_TAG, WORLD);
+        else
+            MPI_Recv(inbox(work, i / 2 % slots), work->count, MPI_BYTE, next, DATA_TAG, WORLD,
+                     MPI_STATUS_IGNORE);
+    return (MPI_Wtime() - started) / (2.0 * slots * repeats);
+}
+
+static double both_ways(const workload *work, int repeats)
+{
+    void *out = piece(work, 0), *in = inbox(work, 0);
+    double started = MPI_Wtime();
+    for (int i = 0; i < repeats; i++)
+        if (work->row->kind == EXCHANGE)
+            MPI_Sendrecv(out, work->count, MPI_BYTE, next, DATA_TAG, in, work->count, MPI_BYTE, next,
+                         DATA_TAG, WORLD, MPI_STATUS_IGNORE);
+        else if (work->row->kind == ALLREDUCE)
+            MPI_Allreduce(out, in, work->count / 8, MPI_UINT64_T, MPI_BOR, WORLD);
+        else
+            MPI_Alltoall(out, work->count, MPI_BYTE, in, work->count, MPI_BYTE, WORLD);
+    return (MPI_Wtime() - started) / repeats;
+}
+
+typedef struct {
+    const workload *work;
+    int index, repeats;
+} lane;
+
+static void *stream_in_thread(void *argument)
+{
+    const lane *own = argument;
+    MPI_Request *mine = requests + own->index * 2 * WINDOW;
+    for (int repeat = 0; repeat < own->repeats; repeat++) {
+        for (int i = 0; i < WINDOW; i++)
+            MPI_Irecv(inbox(own->work, own->index * WINDOW + i), own->work->count, MPI_BYTE, next,
+                      own->index, WORLD, &mine[i]);
+        for (int i = 0; i < WINDOW; i++)
+            MPI_Isend(piece(own->work, own->index * WINDOW + i), own->work->count, MPI_BYTE, next,
+                      own->index, WORLD, &mine[WINDOW + i]);
+        MPI_Waitall(2 * WINDOW, mine, MPI_STATUSES_IGNORE);
+    }
+    return NULL;
+}
+
+static double threaded(const workload *work, int repeats)
+{
+    /* Long enough for starting the threads not to count. */
+    repeats *= 100;
+    pthread_t threads[THREADS];
+    lane lanes[THREADS];
+    double started = MPI_Wtime();
+    for (int i = 0; i < THREADS; i++) {
+        lanes[i] = (lane){work, i, repeats};
+        CHECK(pthread_create(&threads[i], NULL, stream_in_thread, &lanes[i]) == 0);
+    }
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+    return (MPI_Wtime() - started) / ((double)THREADS * WINDOW * repeats);
+}
+
 static double run_batch(const workload *work, int repeats)
 {
     switch (work->row->kind) {
@@ -165,6 +275,15 @@ static double run_batch(const workload *work, int repeats)
         return ping_pong(work, repeats);
     case STREAM:
         return stream(work, repeats);
+    case FIXED_SOURCE:
+    case COLD:
+        return ping_pong_apart(work, repeats);
+    case EXCHANGE:
+    case ALLREDUCE:
+    case ALLTOALL:
+        return both_ways(work, repeats);
+    case THREADED:
+        return threaded(work, repeats);
     default:
         return match(work, repeats);
     }
@@ -228,10 +347,14 @@ static double measure(const row *row, double seconds)
 
 int main(int argc, char **argv)
 {
-    start(MPI_THREAD_SINGLE);
-    CHECK(argc >= 2 && ranks == 2);
+    bool threads = argc == 4 && strcmp(argv[2], "threads") == 0;
+    start(threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
+    CHECK(argc == 4 && ranks == 2);
+    bool all = strcmp(argv[2], "all") == 0;
     for (int i = 0; i < COUNT_OF(rows); i++) {
-        if (argc > 2 && !strstr(rows[i].name, argv[2]))
+        bool in_set = rows[i].kind == THREADED ? threads
+                                               : all || (!threads && rows[i].kind < FIRST_SET_END);
+        if (!in_set || !strstr(rows[i].name, argv[3]))
             continue;
         double seconds = measure(&rows[i], atof(argv[1]));
         if (rank == 0)

@@ -8,11 +8,16 @@ use std::process::ExitCode;
 use clap::{Parser, value_parser};
 
 use report::{Report, Timings};
-use sides::Side;
+use sides::{Side, Suite};
 
 /// Compares Intact with stock Open MPI, interleaving the two.
 #[derive(Parser)]
 struct Options {
+    /// What to compare: stock (ob1's defaults), tuned (the best of ob1, ob1 without single copy, and
+    /// UCX, on more rows), tcp, or damage (Intact with and without 1% of frames corrupted).
+    #[arg(long, default_value = "stock", value_parser = Suite::named)]
+    suite: &'static Suite,
+
     /// How many times to run each side.
     #[arg(long, default_value_t = 9, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
@@ -21,9 +26,8 @@ struct Options {
     #[arg(long, value_name = "FILTER")]
     rows: Option<String>,
 
-    /// What to run; the first is compared with the rest. Also: intact-no-checksum,
-    /// ob1-no-single-copy.
-    #[arg(long, default_value = "intact,ob1", value_delimiter = ',', value_parser = Side::named)]
+    /// Other sides than the suite's, with no targets. The first is compared with the rest.
+    #[arg(long, value_delimiter = ',', value_parser = Side::named)]
     sides: Vec<&'static Side>,
 
     /// How long to time each row in each run.
@@ -34,20 +38,19 @@ struct Options {
     #[arg(long)]
     json: bool,
 
-    /// Fail unless Intact meets its targets against ob1 on the rows that ran.
+    /// Fail unless Intact meets the suite's targets on the rows that ran.
     #[arg(long)]
     check: bool,
 }
 
-fn measure(options: &Options) -> Vec<Timings> {
-    let sides = &options.sides;
-    let filter = options.rows.as_deref().unwrap_or_default();
+fn measure(options: &Options, sides: &[&Side]) -> Vec<Timings> {
+    let filter = options.rows.as_deref().unwrap_or(options.suite.filter);
     let mut timings: Vec<Timings> = Vec::new();
     for round in 0..options.rounds as usize {
         eprintln!("round {} of {}", round + 1, options.rounds);
         // The order rotates, so that no side always runs first.
         for side in (0..sides.len()).map(|turn| (round + turn) % sides.len()) {
-            let rows = sides[side].measure(filter, options.milliseconds);
+            let rows = sides[side].measure(filter, options.suite.more_rows, options.milliseconds);
             if rows.is_empty() {
                 return Vec::new();
             }
@@ -65,14 +68,19 @@ fn measure(options: &Options) -> Vec<Timings> {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    let timings = measure(&options);
+    let judged = options.sides.is_empty().then_some(options.suite);
+    let sides = judged.map_or(options.sides.clone(), |suite| {
+        let side = |name: &&str| Side::named(name).expect("suites name known sides");
+        suite.sides.iter().map(side).collect()
+    });
+    let timings = measure(&options, &sides);
     if timings.is_empty() {
         eprintln!("bench: --rows matches no row; try ping-pong, stream, rate, strided or matching");
         return ExitCode::FAILURE;
     }
 
-    let sides = options.sides.iter().map(|side| side.name).collect();
-    let report = Report::new(sides, options.rounds, timings);
+    let sides = sides.iter().map(|side| side.name).collect();
+    let report = Report::new(sides, options.rounds, timings, judged);
     if options.json {
         let json = serde_json::to_string_pretty(&report).expect("a report is plain data");
         println!("{json}");
@@ -80,7 +88,7 @@ fn main() -> ExitCode {
         print!("{report}");
     }
     if options.check && !report.met_targets() {
-        eprintln!("bench: a target was missed, or --sides did not compare intact with ob1");
+        eprintln!("bench: a target was missed, or none was measured");
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS

@@ -4,12 +4,10 @@ use std::{fmt, fs};
 
 use serde::Serialize;
 
-use crate::sides::{BASELINE, SUBJECT};
+use crate::sides::Suite;
 
-const MEAN_TARGET: f64 = 1.3;
-/// Taking 10% longer than ob1.
-const SLOWEST_TARGET: f64 = 1.0 / 1.1;
-const MATCHING_TARGET: f64 = 50.0;
+/// How the names of the rows in the geometric mean begin.
+const ROWS_IN_MEAN: [&str; 4] = ["ping-pong", "stream", "message rate", "strided"];
 
 /// One row's microseconds per message, by side and then by round.
 pub struct Timings {
@@ -50,7 +48,7 @@ pub struct Report {
     rounds: u32,
     sides: Vec<&'static str>,
     rows: Vec<Row>,
-    /// Of the speed-ups over each side but the first, without the matching rows.
+    /// Of the speed-ups over each side but the first, in [`ROWS_IN_MEAN`].
     geometric_means: Vec<Option<f64>>,
     targets: Vec<Target>,
 }
@@ -79,29 +77,46 @@ impl Row {
     fn is_matching(&self) -> bool {
         self.name.starts_with("matching")
     }
+
+    fn is_in_mean(&self) -> bool {
+        ROWS_IN_MEAN
+            .iter()
+            .any(|start| self.name.starts_with(start))
+    }
+
+    /// The speed-up over the fastest of the other sides.
+    fn over_best(&self) -> f64 {
+        let medians = self.speedups.iter().map(|speedup| speedup.median);
+        medians.fold(f64::INFINITY, f64::min)
+    }
 }
 
 impl Report {
-    pub fn new(sides: Vec<&'static str>, rounds: u32, timings: Vec<Timings>) -> Self {
+    pub fn new(
+        sides: Vec<&'static str>,
+        rounds: u32,
+        timings: Vec<Timings>,
+        suite: Option<&Suite>,
+    ) -> Self {
         let rows: Vec<_> = timings.into_iter().map(|t| Row::new(t, &sides)).collect();
-        let speedups = |other: usize, matching: bool| -> Vec<f64> {
-            let rows = rows.iter().filter(|row| row.is_matching() == matching);
-            rows.map(|row| row.speedups[other].median).collect()
-        };
+        let in_mean = || rows.iter().filter(|row| row.is_in_mean());
         let geometric_means: Vec<_> = (0..sides.len() - 1)
-            .map(|other| geometric_mean(&speedups(other, false)))
+            .map(|other| geometric_mean(in_mean().map(|row| row.speedups[other].median).collect()))
             .collect();
 
         let mut targets = Vec::new();
-        let baseline = sides[1..].iter().position(|&side| side == BASELINE);
-        if let Some(other) = baseline.filter(|_| sides[0] == SUBJECT) {
-            let worst = |matching| speedups(other, matching).into_iter().reduce(f64::min);
+        if let Some(suite) = suite {
+            let mean = geometric_mean(in_mean().map(Row::over_best).collect());
+            let worst = |matching| {
+                let rows = rows.iter().filter(|row| row.is_matching() == matching);
+                rows.map(Row::over_best).reduce(f64::min)
+            };
             for (name, wanted, measured) in [
-                ("Geometric mean", MEAN_TARGET, geometric_means[other]),
-                ("Worst row", SLOWEST_TARGET, worst(false)),
-                ("Worst matching row", MATCHING_TARGET, worst(true)),
+                ("Geometric mean", suite.mean, mean),
+                ("Worst row", suite.worst_row, worst(false)),
+                ("Worst matching row", suite.worst_matching_row, worst(true)),
             ] {
-                targets.extend(measured.map(|measured| Target {
+                targets.extend(wanted.zip(measured).map(|(wanted, measured)| Target {
                     name,
                     wanted,
                     measured,
@@ -152,7 +167,10 @@ impl fmt::Display for Report {
             writeln!(f)?;
         }
         let blanks = " |".repeat(sides.len());
-        write!(f, "| Geometric mean, without matching |{blanks}")?;
+        write!(
+            f,
+            "| Geometric mean of ping-pong, stream, rate and strided |{blanks}"
+        )?;
         for mean in &self.geometric_means {
             write!(f, " {} |", mean.map(three_digits).unwrap_or_default())?;
         }
@@ -161,7 +179,7 @@ impl fmt::Display for Report {
         for target in &self.targets {
             writeln!(
                 f,
-                "- {}: {:.2} times as fast as {BASELINE}, against a target of {:.2}: {}",
+                "- {}: {:.2} times as fast as the best other side, against a target of {:.2}: {}",
                 target.name,
                 target.measured,
                 target.wanted,
@@ -183,7 +201,7 @@ fn median(values: &[f64]) -> f64 {
     f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
 }
 
-fn geometric_mean(values: &[f64]) -> Option<f64> {
+fn geometric_mean(values: Vec<f64>) -> Option<f64> {
     let logarithms: f64 = values.iter().map(|value| value.ln()).sum();
     (!values.is_empty()).then(|| (logarithms / values.len() as f64).exp())
 }
@@ -204,15 +222,29 @@ mod tests {
             row: row.into(),
             by_side: vec![vec![1.0], vec![ob1]],
         });
-        Report::new(vec![SUBJECT, BASELINE], 1, timings.collect())
+        Report::new(
+            vec!["intact", "ob1"],
+            1,
+            timings.collect(),
+            Suite::named("stock").ok(),
+        )
     }
 
     #[test]
     fn each_target_can_be_missed_alone() {
-        assert!(against_ob1(&[("a", 0.95), ("b", 2.0), ("matching", 60.0)]).met_targets());
-        assert!(!against_ob1(&[("a", 1.0), ("b", 1.5), ("matching", 60.0)]).met_targets());
-        assert!(!against_ob1(&[("a", 0.85), ("b", 9.0), ("matching", 60.0)]).met_targets());
-        assert!(!against_ob1(&[("a", 2.0), ("b", 2.0), ("matching", 40.0)]).met_targets());
+        assert!(
+            against_ob1(&[("stream a", 0.95), ("stream b", 2.0), ("matching", 60.0)]).met_targets()
+        );
+        assert!(
+            !against_ob1(&[("stream a", 1.0), ("stream b", 1.5), ("matching", 60.0)]).met_targets()
+        );
+        assert!(
+            !against_ob1(&[("stream a", 0.85), ("stream b", 9.0), ("matching", 60.0)])
+                .met_targets()
+        );
+        assert!(
+            !against_ob1(&[("stream a", 2.0), ("stream b", 2.0), ("matching", 40.0)]).met_targets()
+        );
     }
 
     #[test]
@@ -221,7 +253,7 @@ mod tests {
             row: "a".into(),
             by_side: vec![vec![1.0, 4.0, 2.0], vec![3.0, 8.0, 2.0]],
         };
-        let speedup = &Row::new(timings, &[SUBJECT, BASELINE]).speedups[0];
+        let speedup = &Row::new(timings, &["intact", "ob1"]).speedups[0];
         let figures = [speedup.lowest, speedup.median, speedup.highest];
         assert_eq!(figures, [1.0, 2.0, 3.0]);
     }

@@ -1,71 +1,183 @@
-//! The ways to run the benchmark program. To compare with another, add a line to [`SIDES`].
+//! The ways to run the benchmark program, and the comparisons between them.
 
 use std::time::Duration;
 
-use intact_tests::mpi::{Job, c_program};
+use intact_tests::mpi::{Job, Outcome, c_program};
 
 #[derive(Debug)]
 pub struct Side {
     pub name: &'static str,
     job: fn() -> Job,
-    /// Whether the job's totals must show that CRC-32C was at work.
-    verifies: bool,
+    /// Shows that the job ran as its name says.
+    confirm: fn(&Outcome),
 }
 
-pub const SUBJECT: &str = "intact";
-pub const BASELINE: &str = "ob1";
+fn clean(outcome: &Outcome) {
+    outcome.assert_clean();
+}
 
-pub const SIDES: &[Side] = &[
+fn passed(outcome: &Outcome) {
+    outcome.assert_passed();
+}
+
+/// To compare with another, add a line here.
+const SIDES: &[Side] = &[
     Side {
-        name: SUBJECT,
+        name: "intact",
         job: || Job::on_intact(2),
-        verifies: true,
-    },
-    Side {
-        name: BASELINE,
-        job: || Job::on_ob1(2),
-        verifies: false,
+        confirm: clean,
     },
     Side {
         name: "intact-no-checksum",
         job: || Job::on_intact(2).env("INTACT_CHECKSUM", "off"),
-        verifies: false,
+        confirm: passed,
+    },
+    Side {
+        name: "intact-single-copy",
+        job: || Job::on_intact(2).env("INTACT_RENDEZVOUS", "get"),
+        confirm: clean,
+    },
+    Side {
+        name: "intact-corrupted",
+        job: || Job::on_intact(2).env("INTACT_FAULTS", "corrupt=0.01"),
+        confirm: |outcome| _ = outcome.assert_repaired(1),
+    },
+    Side {
+        name: "intact-tcp",
+        job: || Job::on_intact(2).env("INTACT_BTL", "self,tcp"),
+        confirm: passed,
+    },
+    Side {
+        name: "ob1",
+        job: || Job::on_ob1(2),
+        confirm: passed,
     },
     Side {
         name: "ob1-no-single-copy",
         job: || Job::on_ob1(2).mca("btl_vader_single_copy_mechanism", "none"),
-        verifies: false,
+        confirm: passed,
+    },
+    Side {
+        name: "ob1-tcp",
+        job: || Job::on_stock(2).mca("pml", "ob1").mca("btl", "self,tcp"),
+        confirm: passed,
+    },
+    Side {
+        name: "ucx",
+        job: || {
+            (Job::on_stock(2).mca("pml", "ucx"))
+                .mca("pml_ucx_tls", "any")
+                .mca("pml_ucx_devices", "any")
+                .args(["-x", "UCX_TLS=sm,self"])
+        },
+        confirm: passed,
     },
 ];
 
+/// The first side against the best of the others in each row, and what it should reach.
+#[derive(Debug)]
+pub struct Suite {
+    pub name: &'static str,
+    pub sides: &'static [&'static str],
+    /// Only rows whose names contain this.
+    pub filter: &'static str,
+    /// Whether to add the rows that do not count towards the mean.
+    pub more_rows: bool,
+    pub mean: Option<f64>,
+    pub worst_row: Option<f64>,
+    pub worst_matching_row: Option<f64>,
+}
+
+const TEN_PERCENT_SLOWER: Option<f64> = Some(1.0 / 1.1);
+
+pub const SUITES: &[Suite] = &[
+    Suite {
+        name: "stock",
+        sides: &["intact", "ob1"],
+        filter: "",
+        more_rows: false,
+        mean: Some(1.3),
+        worst_row: TEN_PERCENT_SLOWER,
+        worst_matching_row: Some(50.0),
+    },
+    Suite {
+        name: "tuned",
+        sides: &["intact", "ob1", "ob1-no-single-copy", "ucx"],
+        filter: "",
+        more_rows: true,
+        mean: Some(1.15),
+        worst_row: TEN_PERCENT_SLOWER,
+        worst_matching_row: TEN_PERCENT_SLOWER,
+    },
+    Suite {
+        name: "tcp",
+        sides: &["intact-tcp", "ob1-tcp"],
+        filter: "",
+        more_rows: false,
+        mean: Some(1.0),
+        worst_row: None,
+        worst_matching_row: None,
+    },
+    Suite {
+        name: "damage",
+        sides: &["intact-corrupted", "intact"],
+        filter: "stream",
+        more_rows: false,
+        mean: None,
+        worst_row: Some(0.85),
+        worst_matching_row: None,
+    },
+];
+
+fn find<T>(all: &'static [T], name: &str, name_of: fn(&T) -> &str) -> Result<&'static T, String> {
+    all.iter().find(|one| name_of(one) == name).ok_or_else(|| {
+        let names: Vec<_> = all.iter().map(name_of).collect();
+        format!("the choices are {}", names.join(", "))
+    })
+}
+
+impl Suite {
+    pub fn named(name: &str) -> Result<&'static Self, String> {
+        find(SUITES, name, |suite| suite.name)
+    }
+}
+
 impl Side {
     pub fn named(name: &str) -> Result<&'static Self, String> {
-        SIDES.iter().find(|side| side.name == name).ok_or_else(|| {
-            let names: Vec<_> = SIDES.iter().map(|side| side.name).collect();
-            format!("the sides are {}", names.join(", "))
-        })
+        find(SIDES, name, |side| side.name)
     }
 
     /// Runs one job, and returns each row's name and microseconds per message.
-    pub fn measure(&self, filter: &str, milliseconds: u32) -> Vec<(String, f64)> {
+    pub fn measure(&self, filter: &str, more_rows: bool, milliseconds: u32) -> Vec<(String, f64)> {
         let per_row = Duration::from_millis(milliseconds.into());
-        let outcome = (self.job)()
-            .time_limit(Duration::from_secs(120) + 30 * per_row)
-            .arg(c_program("bench"))
-            .arg(per_row.as_secs_f64().to_string())
-            .args((!filter.is_empty()).then_some(filter))
-            .run();
-        outcome.assert_passed();
-        if self.verifies {
-            outcome.assert_clean();
+        let run = |set: &str| {
+            let outcome = (self.job)()
+                // Threads of one rank share its core otherwise.
+                .args(
+                    (set == "threads")
+                        .then_some(["--bind-to", "none"])
+                        .into_iter()
+                        .flatten(),
+                )
+                .time_limit(Duration::from_secs(120) + 30 * per_row)
+                .arg(c_program("bench"))
+                .args([&per_row.as_secs_f64().to_string(), set, filter])
+                .run();
+            let rows = outcome.stdout.lines().filter_map(|l| l.split_once('\t'));
+            let rows: Vec<_> = rows
+                .map(|(name, time)| (name.to_owned(), time.parse().expect("a time")))
+                .collect();
+            (if rows.is_empty() {
+                passed
+            } else {
+                self.confirm
+            })(&outcome);
+            rows
+        };
+        if more_rows {
+            [run("all"), run("threads")].concat()
+        } else {
+            run("first")
         }
-        let rows = outcome.stdout.lines().filter_map(|l| l.split_once('\t'));
-        rows.map(|(name, time)| {
-            (
-                name.to_owned(),
-                time.parse().expect("a time follows the tab"),
-            )
-        })
-        .collect()
     }
 }
