@@ -225,18 +225,17 @@ impl Endpoint {
     /// failing tries every rail in turn, since the only one that works may be slow, stand by, or
     /// be on probation.
     pub fn detours(&self, failed: u8, retries: u32) -> Rails {
-        if retries < 3 {
-            self.preferred.without(failed).or(self.preferred)
-        } else {
-            Rails::only(self.next_in_turn(failed))
+        match retries {
+            ..3 => self.preferred.without(failed).or(self.preferred),
+            3..16 => Rails::only(self.next_in_turn(failed)),
+            // A silent rail may be back, which is worth a stall to find out before giving up.
+            16.. => Rails::only(self.carrying.after(failed)),
         }
     }
 
     /// The rail that follows `rail` in a round of all that may get a frame through.
     pub fn next_in_turn(&self, rail: u8) -> u8 {
-        let rails = self.audible().or(self.carrying);
-        let later = rails.into_iter().find(|&other| other > rail);
-        later.or(rails.into_iter().next()).unwrap_or(rail)
+        self.audible().or(self.carrying).after(rail)
     }
 
     /// Notes a verified header's stamp.

@@ -41,6 +41,12 @@ impl Rails {
         Self(self.0 & !(1 << rail))
     }
 
+    /// The member that follows `rail`, going round. It is `rail` if there is none.
+    pub fn after(self, rail: u8) -> u8 {
+        let later = self.into_iter().find(|&other| other > rail);
+        later.or(self.into_iter().next()).unwrap_or(rail)
+    }
+
     /// This set, or `other` if this is empty.
     #[inline]
     pub fn or(self, other: Self) -> Self {

@@ -203,3 +203,25 @@ fn a_frame_turned_away_for_lack_of_room_costs_no_retry_and_no_rail() {
     assert_eq!(cluster.count(Recovery::RailDamaging), 0);
     cluster.finish();
 }
+
+#[test]
+fn a_rail_that_was_silent_is_tried_before_the_peer_is_given_up() {
+    let mut cluster = Cluster::new(setup(2));
+    let letter = Letter::new(0, 1, SMALL);
+    cluster.apply(one_way(0, Condition::Silent));
+    cluster.send(letter);
+    cluster.settle();
+    assert_eq!(cluster.count(Recovery::RailSilent), 1);
+    cluster.apply(one_way(0, Condition::Working));
+    cluster.apply(Change::OneWay {
+        from: 0,
+        to: 1,
+        rail: 1,
+        condition: Condition::DamagingPayloads(100),
+    });
+    for cookie in [cluster.send(letter), cluster.expect(letter)] {
+        cluster.wait(cookie).unwrap();
+    }
+    assert!(cluster.count(Recovery::DamagedPayload) > 3);
+    cluster.finish();
+}
