@@ -15,12 +15,18 @@ mod inbox;
 #[allow(unsafe_code)]
 mod mapping;
 mod memory;
+#[cfg(all(test, loom))]
+mod model;
 mod outbox;
 mod pool;
 mod reader;
 mod record;
 mod seal;
 mod segment;
+#[cfg(any(test, feature = "testing"))]
+#[doc(hidden)]
+#[allow(unsafe_code)]
+pub mod testing;
 mod transport;
 mod writer;
 
