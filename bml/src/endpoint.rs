@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt;
 
-use intact_btl::{Link, LinkId, MAX_RAILS, Time, Tuning};
+use intact_btl::{Link, LinkId, MAX_RAILS, RdmaTuning, Time, Tuning};
 
 use crate::health::{Health, Silence, Trouble};
 use crate::speed::Speed;
@@ -43,6 +43,7 @@ struct Rail {
     transport: usize,
     last_sent: u32,
     link: Link,
+    rdma: Option<RdmaTuning>,
     /// The transport's complaint, while the link is down.
     down: Option<String>,
     health: Health,
@@ -102,7 +103,12 @@ impl Endpoint {
         }
     }
 
-    pub(crate) fn add_links(&mut self, transport: usize, links: Vec<Link>) {
+    pub(crate) fn add_links(
+        &mut self,
+        transport: usize,
+        links: Vec<Link>,
+        rdma: impl Fn(LinkId) -> Option<RdmaTuning>,
+    ) {
         let room = MAX_RAILS - self.rails.len();
         self.rails
             .extend(links.into_iter().take(room).map(|link| Rail {
@@ -111,6 +117,7 @@ impl Endpoint {
                 down: None,
                 health: Health::new(self.before_first),
                 speed: Speed::new(link.tuning.bandwidth),
+                rdma: rdma(link.id),
                 link,
             }));
         self.choose();
@@ -189,6 +196,12 @@ impl Endpoint {
     #[inline]
     pub fn tuning(&self, rail: u8) -> &Tuning {
         &self.rails[usize::from(rail)].link.tuning
+    }
+
+    /// Whether one rail can put and get, and how best.
+    #[inline]
+    pub fn rdma_tuning(&self, rail: u8) -> Option<RdmaTuning> {
+        self.rails[usize::from(rail)].rdma
     }
 
     /// The largest payload that every rail carries, so that any frame can fail over.

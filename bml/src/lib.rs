@@ -7,10 +7,12 @@
 mod endpoint;
 mod health;
 mod rails;
+mod rdma;
 mod speed;
 
 pub use endpoint::{Arrival, Endpoint, RailReport, Review, Stamp};
 pub use rails::Rails;
+pub use rdma::Registered;
 
 use intact_btl::{
     Backlog, Card, ConnectError, Event, Flow, Frame, Full, MAX_RAILS, PeerId, RailId, RawHeader,
@@ -76,7 +78,7 @@ impl<T: Transport> Bml<T> {
             let index = index as u8;
             match transport.connect(card, RailId { peer, index }) {
                 Ok(links) if links.is_empty() => refusals.push(format!("{name}: no path")),
-                Ok(links) => endpoint.add_links(number, links),
+                Ok(links) => endpoint.add_links(number, links, |link| transport.rdma_tuning(link)),
                 Err(ConnectError::Gone) => return Err(RouteError::Gone(name)),
                 Err(ConnectError::Failed(reason)) => refusals.push(format!("{name}: {reason}")),
             }

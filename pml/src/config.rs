@@ -4,6 +4,19 @@ use std::time::Duration;
 
 use intact_crc::Algorithm;
 
+/// How large messages move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rendezvous {
+    /// By get where the rail says that is faster, and else by copying.
+    Auto,
+    /// In frames.
+    Copy,
+    /// The sender writes into the receive buffer, where the rail and the datatypes allow.
+    Put,
+    /// The receiver reads the send buffer, likewise.
+    Get,
+}
+
 /// An engine's settings and limits.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -15,6 +28,8 @@ pub struct Config {
     pub eager_limit: Option<usize>,
     /// Overrides the rails' fragment sizes, from 64 bytes up to their largest payload.
     pub fragment_size: Option<usize>,
+    /// How the large messages that this process sends move.
+    pub rendezvous: Rendezvous,
     /// How long every rail to a peer may be down.
     pub peer_timeout: Duration,
     /// Bytes of unexpected messages that this process holds, with their overhead.
@@ -42,6 +57,7 @@ impl Default for Config {
             max_retries: 32,
             eager_limit: None,
             fragment_size: None,
+            rendezvous: Rendezvous::Auto,
             peer_timeout: Duration::from_secs(30),
             memory_budget: 64 << 20,
             job_size: 1,

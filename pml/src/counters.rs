@@ -7,6 +7,10 @@ pub struct Counters {
     pub verified_bytes: u64,
     /// Bytes of messages sent, without resends.
     pub sent_bytes: u64,
+    /// Those of the verified bytes that came by put or get.
+    pub rdma_bytes: u64,
+    /// Fragments that came by put or get, the damaged ones too.
+    pub rdma_fragments: u64,
     recoveries: [u64; Recovery::ALL.len()],
 }
 
@@ -15,6 +19,8 @@ impl Default for Counters {
         Self {
             verified_bytes: 0,
             sent_bytes: 0,
+            rdma_bytes: 0,
+            rdma_fragments: 0,
             recoveries: [0; Recovery::ALL.len()],
         }
     }
@@ -31,6 +37,7 @@ impl Counters {
         self.count(Recovery::DamagedHeader)
             + self.count(Recovery::DamagedPayload)
             + self.count(Recovery::DamagedStatus)
+            + self.count(Recovery::DamagedRdma)
     }
 
     #[cold]
@@ -95,6 +102,18 @@ recoveries! {
     Deferred,
     /// A send buffer changed in flight.
     BufferChanged,
+    /// A fragment that came by put or get failed its CRC.
+    DamagedRdma,
+    /// A put or get did not finish.
+    RdmaFailed,
+    /// A rail was fenced against what was left of a failed put.
+    RdmaFenced,
+    /// Memory could not be registered, or the system forbids put and get.
+    RdmaUnavailable,
+    /// A fragment that kept failing as RDMA was copied.
+    RdmaFellBack,
+    /// Requests ended only after their buffers were out of RDMA's reach.
+    RdmaWithheld,
     /// A transport reported a rail down.
     RailDown,
     /// Frames were recalled from a silent rail.

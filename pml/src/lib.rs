@@ -16,7 +16,7 @@ mod request;
 pub mod wire;
 
 pub use buffer::{Datatype, ReceiveBuffer, SendBuffer};
-pub use config::Config;
+pub use config::{Config, Rendezvous};
 pub use counters::{Counters, Recovery};
 pub use engine::{Engine, Usage};
 pub use error::{CardRefused, Cause, Error, Limit, PeerError, Violation};

@@ -3,6 +3,7 @@
 use intact_btl::PeerId;
 use intact_mem::{Fragment, Handle};
 
+use crate::engine::Direction;
 use crate::{Cause, Error, Pattern, ReceiveBuffer, SendBuffer};
 
 /// What matching goes by, and what the receiver learns of a message.
@@ -105,6 +106,8 @@ pub(crate) struct Send<D> {
     /// The first byte that no fragment holds yet.
     pub next: u64,
     pub unacknowledged: u32,
+    /// `None` if its fragments are copied.
+    pub rdma: Option<Direction>,
     /// Whether it is in its channel's `streaming` queue.
     pub streaming: bool,
     /// It runs to its end regardless, so that both sides learn of the fault and stay in step.
@@ -182,6 +185,9 @@ pub(crate) struct Transfer {
     /// Every byte before this is in place.
     pub arrived: u64,
     pub takes_head_start: bool,
+    pub copy_only: bool,
+    /// Offers taken and not yet concluded.
+    pub fetching: usize,
     pub fault: Option<Fault>,
 }
 

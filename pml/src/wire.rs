@@ -1,7 +1,7 @@
 //! The frame header and the control payloads. `docs/protocol.md` has the layout as tables.
 
 use intact_bml::Stamp;
-use intact_btl::{MAX_RAILS, PeerId, RawHeader};
+use intact_btl::{MAX_RAILS, PeerId, RawHeader, Remote};
 use intact_crc::WordCrc;
 use intact_mem::Handle;
 use zerocopy::little_endian::{U32, U64};
@@ -20,14 +20,18 @@ const CLOSE: u64 = 5;
 const DATA: u64 = 6;
 const STATUS: u64 = 7;
 const FAIL: u64 = 8;
+const OFFER: u64 = 9;
+const PUT: u64 = 10;
+const FIN: u64 = 11;
 const KIND: u64 = 0xf;
 const RAIL_SHIFT: u32 = 4;
 const RESENT: u64 = 1 << 8;
 const WANTS_ACK: u64 = 1 << 9;
-/// Two flags whose meaning depends on the kind.
+/// Three flags whose meaning depends on the kind.
 const FIRST: u64 = 1 << 10;
 const SECOND: u64 = 1 << 11;
-const CROWDED: u64 = 1 << 12;
+const THIRD: u64 = 1 << 12;
+const CROWDED: u64 = 1 << 13;
 const FIELD_SHIFT: u32 = 64 - Handle::BITS;
 
 /// What a frame is for.
@@ -38,8 +42,13 @@ pub enum Body {
     Match { context: u32, source: i32, tag: i32 },
     /// Announces a message. The payload is an [`Announcement`].
     Rndv { context: u32, source: i32, tag: i32 },
-    /// Clears `send` to stream. If it was not `expected`, its head start was discarded.
-    Cts { send: Handle, expected: bool },
+    /// Clears `send` to stream. If it was not `expected`, its head start was discarded. A
+    /// receive that is `copy_only` has gaps or is too short, and takes no offers.
+    Cts {
+        send: Handle,
+        expected: bool,
+        copy_only: bool,
+    },
     /// Asks for at least `credit`. The frame that acknowledges this carries the answer.
     Demand { credit: u32 },
     /// The sender has left, and all that it sent is acknowledged. It repeats the bulk lane's last
@@ -55,10 +64,39 @@ pub enum Body {
     },
     /// Acknowledges. The header's sequence number is the bulk lane's acknowledgement, and `seen`
     /// is the latest number on rail 0. The payload is empty or a [`Gaps`]. A `probe` asks for a
-    /// STATUS back on the same rail. A `busy` peer wants no DATA resent for now.
-    Status { seen: u32, probe: bool, busy: bool },
+    /// STATUS back on the same rail. A `busy` peer wants no DATA resent for now, and one that is
+    /// `copying` wants no offers.
+    Status {
+        seen: u32,
+        probe: bool,
+        busy: bool,
+        copying: bool,
+    },
+    /// Stands for the DATA frame with this sequence number, to be moved by get or by `put`. The
+    /// payload is an [`Offer`]. This is ob1's RGET, for one fragment.
+    Offer {
+        send: Handle,
+        offset: u64,
+        put: bool,
+    },
+    /// Asks for one write of the fragment offered as `sequence` on the offerer's `rail`. The
+    /// payload is a [`Target`].
+    Put { sequence: u32, rail: u8 },
+    /// That write has ended.
+    Fin { sequence: u32, outcome: PutOutcome },
     /// The sender has given up on the receiver.
     Fail { code: u8 },
+}
+
+/// How a write that a PUT asked for has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PutOutcome {
+    /// All of it has landed.
+    Written = 0,
+    /// None of it ever will.
+    NotStarted = 1,
+    /// Parts may land at any time, until the receiver fences the rail.
+    Broken = 2,
 }
 
 /// A [`Body`] as the last two words of a header.
@@ -98,7 +136,15 @@ impl Body {
                 source,
                 tag,
             } => envelope(RNDV, context, source, tag),
-            Self::Cts { send, expected } => (CTS | flag(FIRST, expected), send.to_bits(), 0),
+            Self::Cts {
+                send,
+                expected,
+                copy_only,
+            } => (
+                CTS | flag(FIRST, expected) | flag(SECOND, copy_only),
+                send.to_bits(),
+                0,
+            ),
             Self::Demand { credit } => (DEMAND, credit.into(), 0),
             Self::Close { bulk_ack } => (CLOSE, bulk_ack.into(), 0),
             Self::Data {
@@ -111,11 +157,19 @@ impl Body {
                 send.to_bits(),
                 after.map_or(offset, |after| pair(offset as u32, after)),
             ),
-            Self::Status { seen, probe, busy } => (
-                STATUS | flag(FIRST, probe) | flag(SECOND, busy),
+            Self::Status {
+                seen,
+                probe,
+                busy,
+                copying,
+            } => (
+                STATUS | flag(FIRST, probe) | flag(SECOND, busy) | flag(THIRD, copying),
                 seen.into(),
                 0,
             ),
+            Self::Offer { send, offset, put } => (OFFER | flag(THIRD, put), send.to_bits(), offset),
+            Self::Put { sequence, rail } => (PUT, sequence.into(), rail.into()),
+            Self::Fin { sequence, outcome } => (FIN, sequence.into(), outcome as u64),
             Self::Fail { code } => (FAIL, code.into(), 0),
         };
         PackedBody([kind | field << FIELD_SHIFT, last])
@@ -146,6 +200,7 @@ impl PackedBody {
             CTS => Body::Cts {
                 send,
                 expected: first,
+                copy_only: second,
             },
             DEMAND => Body::Demand {
                 credit: field as u32,
@@ -163,6 +218,24 @@ impl PackedBody {
                 seen: field as u32,
                 probe: first,
                 busy: second,
+                copying: word & THIRD != 0,
+            },
+            OFFER => Body::Offer {
+                send,
+                offset: last,
+                put: word & THIRD != 0,
+            },
+            PUT => Body::Put {
+                sequence: field as u32,
+                rail: last as u8 % MAX_RAILS as u8,
+            },
+            FIN => Body::Fin {
+                sequence: field as u32,
+                outcome: match last {
+                    0 => PutOutcome::Written,
+                    1 => PutOutcome::NotStarted,
+                    _ => PutOutcome::Broken,
+                },
             },
             FAIL => Body::Fail { code: field as u8 },
             _ => return None,
@@ -197,6 +270,26 @@ impl PackedBody {
     #[inline(always)]
     pub(crate) fn send(self) -> Handle {
         Handle::from_bits(self.0[0] >> FIELD_SHIFT)
+    }
+
+    /// The offer that stands for this DATA frame, which is no head start.
+    pub(crate) fn as_offer(self, put: bool) -> Self {
+        Self([
+            self.0[0] & !(KIND | WANTS_ACK) | OFFER | flag(THIRD, put),
+            self.0[1],
+        ])
+    }
+
+    /// The DATA frame that this offer stands for.
+    pub(crate) fn as_data(self) -> Self {
+        Self([
+            self.0[0] & !(KIND | FIRST | SECOND | THIRD) | DATA,
+            self.0[1],
+        ])
+    }
+
+    pub(crate) fn is_offer(self) -> bool {
+        self.0[0] & KIND == OFFER
     }
 
     /// Marks a DATA frame as spoiled.
@@ -333,6 +426,43 @@ pub struct Announcement {
     pub send: U64,
 }
 
+/// Registered memory at the frame's sender.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Target {
+    address: U64,
+    key: U64,
+}
+
+impl Target {
+    /// The bytes at `address`, which `key` opens.
+    pub fn new(address: u64, key: u64) -> Self {
+        Self {
+            address: address.into(),
+            key: key.into(),
+        }
+    }
+
+    pub(crate) fn remote(self) -> Remote {
+        Remote {
+            address: self.address.get(),
+            key: self.key.get(),
+        }
+    }
+}
+
+/// The payload of OFFER.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Offer {
+    /// The fragment's length.
+    pub length: U32,
+    /// Its CRC.
+    pub crc: U32,
+    /// Where to get it. Zero for a put.
+    pub source: Target,
+}
+
 /// Which frames from a lane's acknowledgement on have arrived.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(transparent)]
@@ -356,11 +486,14 @@ pub struct Gaps {
     pub messages: Bitmap,
     /// For the bulk lane.
     pub bulk: Bitmap,
+    /// Offers that have arrived, and whose bytes are not yet verified.
+    pub fetching: Bitmap,
     /// The latest number seen on each rail.
     pub seen: [U32; MAX_RAILS],
 }
 
-const _: () = assert!(size_of::<Announcement>() == 16 && size_of::<Gaps>() == 96);
+const _: () = assert!(size_of::<Announcement>() == 16 && size_of::<Gaps>() == 128);
+const _: () = assert!(size_of::<Target>() == 16 && size_of::<Offer>() == 24);
 
 #[cfg(test)]
 mod tests {

@@ -68,6 +68,22 @@ impl<T> Inbound<T> {
         self.waiting[distance] = Some(frame);
     }
 
+    pub fn get(&self, sequence: u32) -> Option<&T> {
+        self.waiting
+            .get(sequence.wrapping_sub(self.next) as usize)?
+            .as_ref()
+    }
+
+    /// Changes a frame that waits. With `None` it is missing again.
+    pub fn replace(&mut self, sequence: u32, frame: Option<T>) {
+        if let Some(slot) = self
+            .waiting
+            .get_mut(sequence.wrapping_sub(self.next) as usize)
+        {
+            *slot = frame;
+        }
+    }
+
     /// The next frame, if it is here.
     pub fn peek(&self) -> Option<&T> {
         self.waiting.front()?.as_ref()
@@ -82,10 +98,10 @@ impl<T> Inbound<T> {
         self.waiting.drain(..).flatten()
     }
 
-    pub fn bitmap(&self) -> Bitmap {
+    pub fn bitmap(&self, wanted: impl Fn(&T) -> bool) -> Bitmap {
         let mut bitmap = Bitmap::default();
         for (distance, frame) in self.waiting.iter().enumerate() {
-            if frame.is_some() {
+            if frame.as_ref().is_some_and(&wanted) {
                 bitmap.set(distance);
             }
         }

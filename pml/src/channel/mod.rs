@@ -23,7 +23,7 @@ pub(crate) use timer::Timer;
 
 use crate::credit::{Allowance, Budget, Grant};
 use crate::wire::{Header, PackedBody, Seal, first_number};
-use crate::{Cause, Config, Error, PeerError};
+use crate::{Cause, Completion, Config, Error, PeerError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lane {
@@ -50,6 +50,23 @@ pub(crate) enum Parked {
     },
     /// It is part of a head start that no receive wanted.
     Discarded,
+    /// It was offered, and this RDMA fragment is getting it.
+    Fetching(Handle),
+}
+
+/// A channel's RDMA fragments.
+#[derive(Debug, Default)]
+pub(crate) struct Rdma {
+    pub fragments: usize,
+    /// Those that wait for this process to act.
+    pub ready: VecDeque<Handle>,
+    /// How many let a device or the peer reach a user's buffer.
+    pub exposed: usize,
+    /// The ends of abandoned requests, which the program must not learn while any is exposed.
+    pub withheld: Vec<Completion>,
+    /// For how many more reviews this process, having failed at RDMA, asks for copies.
+    pub paused_reviews: u8,
+    pub peer_is_copying: bool,
 }
 
 /// What the next STATUS frames must do.
@@ -145,6 +162,7 @@ pub(crate) struct Channel {
     /// The receive that took the next message, whose payload has yet to arrive whole.
     pub bound: Option<Handle>,
 
+    pub rdma: Rdma,
     /// Its share of the engine's pools.
     pub copied_bytes: usize,
     pub held_bytes: usize,
@@ -184,6 +202,7 @@ impl Channel {
             bulk_in: Inbound::new(theirs),
             grant: budget.admit(theirs),
             bound: None,
+            rdma: Rdma::default(),
             copied_bytes: 0,
             held_bytes: 0,
             replies: Replies::default(),
@@ -204,12 +223,14 @@ impl Channel {
     /// The fragment size for a message of `length` bytes. Short messages are cut finer, so that
     /// both ends work at once.
     #[inline]
-    pub fn fragment_size(&self, length: u64, config: &Config) -> usize {
+    pub fn fragment_size(&self, length: u64, by_rdma: bool, config: &Config) -> usize {
         let tuning = self.endpoint.tuning(self.endpoint.quickest());
         let eighth = usize::try_from(length / 8).unwrap_or(usize::MAX);
         let usual = (eighth & !1023)
             .min(tuning.max_fragment)
             .max(tuning.min_fragment);
+        let rdma = self.endpoint.rdma_tuning(self.endpoint.quickest());
+        let usual = rdma.filter(|_| by_rdma).map_or(usual, |rdma| rdma.fragment);
         (config.fragment_size.unwrap_or(usual).max(64)).min(self.endpoint.max_payload())
     }
 
@@ -236,6 +257,22 @@ impl Channel {
         self.grant.on_advertised();
         self.replies.message_owed = false;
         self.replies.aged &= self.replies.bulk_owed;
+    }
+
+    /// A queued frame has left.
+    #[inline]
+    pub fn on_transmitted(&mut self, lane: Lane, index: usize, stamp: Stamp) {
+        self.lane(lane).on_transmitted(index, stamp);
+        if lane == Lane::Bulk {
+            let len = self.bulk_out.frame(index).content.bytes().len();
+            self.endpoint.on_launched(stamp.rail, len);
+        }
+        self.on_frame_left();
+    }
+
+    /// Whether either end has failed at RDMA lately.
+    pub fn is_copying(&self) -> bool {
+        self.rdma.paused_reviews > 0 || self.rdma.peer_is_copying
     }
 
     /// Whether the peer has failed, as against closing in good order.

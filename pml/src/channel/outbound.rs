@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use intact_bml::{Stamp, is_after};
+use intact_bml::{Registered, Stamp, is_after};
 use intact_mem::{Fragment, Source};
 
 use crate::Violation;
@@ -52,12 +52,22 @@ pub(crate) struct Outgoing {
     /// Of its latest transmission.
     pub stamp: Stamp,
     pub fate: Fate,
+    /// Losses while it was the lane's oldest, which count against the retry limit.
     pub retries: u32,
     /// It was the lane's oldest when it last went, so it cannot have come ahead of its turn.
     pub went_first: bool,
+    pub losses: u8,
+    /// Whether it last went as an offer.
+    pub offered: bool,
+    /// What lets the peer get it.
+    pub registration: Option<Registered>,
 }
 
 impl Outgoing {
+    /// An RDMA fragment is retried on its rail, then on another, then by copying.
+    pub const LOSSES_BEFORE_DETOUR: u8 = 2;
+    pub const LOSSES_BEFORE_COPYING: u8 = 3;
+
     #[inline]
     pub fn new(body: PackedBody, content: Content, crc: Option<u32>) -> Self {
         Self {
@@ -68,6 +78,9 @@ impl Outgoing {
             fate: Fate::Unsent,
             retries: 0,
             went_first: false,
+            losses: 0,
+            offered: false,
+            registration: None,
         }
     }
 }
@@ -76,6 +89,8 @@ impl Outgoing {
 pub(crate) struct Report<'a> {
     pub ack: u32,
     pub arrived: Option<&'a Bitmap>,
+    /// Frames that are neither lost nor arrived yet.
+    pub fetching: Option<&'a Bitmap>,
     /// The latest number that the peer has seen on each rail, as far as it says.
     pub seen: &'a [u32],
     /// Early frames that are missing may have been turned away.
@@ -134,6 +149,12 @@ impl Outbound {
     #[inline]
     pub fn frame(&mut self, index: usize) -> &mut Outgoing {
         &mut self.frames[index]
+    }
+
+    /// The frame with this sequence number, if it has gone and is unacknowledged.
+    pub fn find(&self, sequence: u32) -> Option<&Outgoing> {
+        let index = sequence.wrapping_sub(self.first) as usize;
+        self.frames.get(index).filter(|_| index < self.transmitted)
     }
 
     /// Whether a new frame would be the next to go.
@@ -225,6 +246,7 @@ impl Outbound {
             let seen = report.seen.get(usize::from(frame.stamp.rail));
             let passed = seen.is_some_and(|&seen| !is_after(frame.stamp.number, seen));
             let arrived = report.arrived.is_some_and(|map| map.get(skipped + index));
+            let passed = passed && !report.fetching.is_some_and(|map| map.get(skipped + index));
             match frame.fate {
                 Fate::InFlight if arrived || passed => {
                     frame.fate = if arrived { Fate::Arrived } else { Fate::Lost };

@@ -6,8 +6,8 @@ use intact_mem::Source;
 use zerocopy::IntoBytes;
 
 use super::Core;
-use crate::channel::{Channel, Fate, Lane, Outgoing, Report};
-use crate::wire::{Bitmap, Body, Gaps, Header};
+use crate::channel::{Channel, Fate, Lane, Outgoing, Parked, Report};
+use crate::wire::{Body, Gaps, Header};
 use crate::{Cause, Datatype, Recovery, Violation};
 
 impl<D: Datatype> Core<D> {
@@ -49,6 +49,10 @@ impl<D: Datatype> Core<D> {
         if frame.fate == Fate::InFlight {
             channel.endpoint.on_landed(frame.stamp.rail, len);
         }
+        if let Some(registered) = frame.registration {
+            self.to_release.push(registered);
+            self.schedule_flush(channel);
+        }
         self.release_content(channel, frame.content);
     }
 
@@ -57,12 +61,19 @@ impl<D: Datatype> Core<D> {
         &mut self,
         channel: &mut Channel,
         header: &Header,
-        seen_on_first_rail: u32,
-        busy: bool,
         payload: Payload<'_>,
     ) -> Result<bool, Cause> {
         self.on_bulk_ack(channel, header.sequence)?;
-        let mut seen = [seen_on_first_rail; MAX_RAILS];
+        let Some(Body::Status {
+            seen,
+            busy,
+            copying,
+            ..
+        }) = header.body.unpack()
+        else {
+            return Err(Violation::Malformed.into());
+        };
+        let mut seen = [seen; MAX_RAILS];
         let mut gaps = None;
         if !payload.is_empty() {
             let gaps = gaps.insert(Gaps::default());
@@ -77,15 +88,21 @@ impl<D: Datatype> Core<D> {
             self.counters.mark(Recovery::RailRestored);
         }
         channel.peer_is_busy = busy;
-        let report = |ack, arrived: fn(&Gaps) -> &Bitmap| Report {
-            ack,
-            arrived: gaps.as_ref().map(arrived),
+        channel.rdma.peer_is_copying = copying;
+        let messages = Report {
+            ack: header.ack,
+            arrived: gaps.as_ref().map(|gaps| &gaps.messages),
+            fetching: None,
             seen,
             crowded: header.body.is_crowded(),
         };
-        let messages = report(header.ack, |gaps| &gaps.messages);
         self.find_losses(channel, Lane::Messages, &messages)?;
-        let bulk = report(header.sequence, |gaps| &gaps.bulk);
+        let bulk = Report {
+            ack: header.sequence,
+            arrived: gaps.as_ref().map(|gaps| &gaps.bulk),
+            fetching: gaps.as_ref().map(|gaps| &gaps.fetching), crowded: messages.crowded,
+            seen,
+        };
         self.find_losses(channel, Lane::Bulk, &bulk)?;
         Ok(true)
     }
@@ -99,6 +116,7 @@ impl<D: Datatype> Core<D> {
         lane: Lane,
         report: &Report<'_>,
     ) -> Result<(), Cause> {
+        let copying = channel.is_copying();
         let (outbound, turned_away) = match lane {
             Lane::Messages => (&mut channel.messages_out, false),
             Lane::Bulk => (&mut channel.bulk_out, channel.peer_is_busy),
@@ -112,7 +130,8 @@ impl<D: Datatype> Core<D> {
                 (Lane::Bulk, Fate::Lost) => endpoint.on_recalled(rail, len),
                 (Lane::Bulk, _) => endpoint.on_landed(rail, len),
             }
-            if frame.fate == Fate::Lost && !turned_away {
+            if frame.fate == Fate::Lost && !turned_away && !(frame.offered && copying) {
+                frame.losses = frame.losses.saturating_add(1);
                 frame.retries = frame.retries.saturating_add(frame.went_first.into());
                 most_retries = most_retries.max(Some(frame.retries));
                 let blameless = report.crowded && !frame.went_first;
@@ -189,8 +208,13 @@ impl<D: Datatype> Core<D> {
         let gaps =
             (seen.len() > 1 || channel.messages_in.has_waiting() || channel.bulk_in.has_waiting())
                 .then(|| Gaps {
-                    messages: channel.messages_in.bitmap(),
-                    bulk: channel.bulk_in.bitmap(),
+                    messages: channel.messages_in.bitmap(|_| true),
+                    bulk: channel
+                        .bulk_in
+                        .bitmap(|parked| !matches!(parked, Parked::Fetching(_))),
+                    fetching: channel
+                        .bulk_in
+                        .bitmap(|parked| matches!(parked, Parked::Fetching(_))),
                     seen: channel.endpoint.seen_on_all().map(Into::into),
                 });
         let (body, payload) = match &channel.ended {
@@ -201,7 +225,16 @@ impl<D: Datatype> Core<D> {
             _ => {
                 let (seen, busy) = (seen[0], channel.replies.busy);
                 let payload = gaps.as_ref().map_or(&[][..], IntoBytes::as_bytes);
-                (Body::Status { seen, probe, busy }, payload)
+                let copying = channel.rdma.paused_reviews > 0;
+                (
+                    Body::Status {
+                        seen,
+                        probe,
+                        busy,
+                        copying,
+                    },
+                    payload,
+                )
             }
         };
         let body = body.pack().crowded(channel.replies.crowded);

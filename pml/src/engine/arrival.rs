@@ -10,7 +10,7 @@ use super::receive::{Landing, land};
 use crate::channel::{Channel, Held, Place};
 use crate::credit::cost;
 use crate::request::{Early, Fault, ReceiveStage, Unexpected};
-use crate::wire::{Announcement, Body, Header, PackedBody};
+use crate::wire::{Announcement, Body, Header, PackedBody, Target};
 use crate::{Cause, Completion, Datatype, Envelope, Limit, Recovery, Violation};
 
 /// Damaged frames in a row that each draw a probe. Beyond that the timer sets the pace, or two
@@ -122,8 +122,8 @@ impl<D: Datatype> Core<D> {
         payload: Payload<'_>,
     ) -> Result<(), Cause> {
         let verdict = match header.body.unpack().ok_or(Violation::Malformed)? {
-            Body::Status { seen, probe, busy } => {
-                if self.on_status(channel, &header, seen, busy, payload)? {
+            Body::Status { probe, .. } => {
+                if self.on_status(channel, &header, payload)? {
                     channel.timer.on_heard();
                 } else {
                     self.on_damaged_status(channel, rail, probe);
@@ -138,6 +138,7 @@ impl<D: Datatype> Core<D> {
                 self.counters.mark(Recovery::PeerGaveUp);
                 return Err(Cause::GaveUp(code));
             }
+            Body::Offer { .. } => self.on_offer(channel, rail, &header, payload)?,
             Body::Data { .. } => self.on_data(channel, &header, payload)?,
             _ => match channel.messages_in.place(header.sequence) {
                 Place::Next => {
@@ -169,7 +170,8 @@ impl<D: Datatype> Core<D> {
         channel.timer.on_heard();
         channel.replies.message_owed = true;
         self.schedule_ticks(channel);
-        if body.is_resent() {
+        // An offer is a repair only once its bytes verify.
+        if body.is_resent() && !body.is_offer() {
             self.counters.mark(Recovery::Repaired);
         }
         if body.wants_ack() || channel.grant.is_news() {
@@ -277,8 +279,20 @@ impl<D: Datatype> Core<D> {
             // A resend is the frame that it was.
             _ if channel.bound.is_some() => return Err(Violation::Malformed.into()),
             Some(Body::Rndv { .. }) => return self.on_rndv(channel, body, crc, payload),
+            Some(Body::Put { sequence, rail }) => {
+                let mut target = Target::default();
+                if !self.read_control(payload, crc, target.as_mut_bytes())? {
+                    return Ok(Verdict::Damaged);
+                }
+                self.on_put(channel, sequence, rail, target)?;
+            }
             _ if !payload.is_empty() => return Err(Violation::Malformed.into()),
-            Some(Body::Cts { send, expected }) => self.on_cts(channel, send, expected)?,
+            Some(Body::Cts {
+                send,
+                expected,
+                copy_only,
+            }) => self.on_cts(channel, send, expected, copy_only)?,
+            Some(Body::Fin { sequence, outcome }) => self.on_fin(channel, sequence, outcome)?,
             Some(Body::Demand { credit }) => {
                 channel.grant.on_demand(credit, &mut self.budget);
                 self.schedule_status(channel);

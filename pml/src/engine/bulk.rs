@@ -9,15 +9,14 @@ use intact_mem::{Handle, Source};
 use super::Core;
 use super::arrival::Verdict;
 use super::receive::{Landing, land};
-use super::send::MAX_BACKLOG;
 use crate::channel::{Channel, Parked, Place};
 use crate::request::{Fault, ReceiveStage, Transfer};
 use crate::wire::{Body, Header, PackedBody};
-use crate::{Cause, Completion, Datatype, Envelope, Limit, ReceiveBuffer, Recovery, Violation};
+use crate::{Cause, Completion, Datatype, Envelope, ReceiveBuffer, Recovery, Violation};
 
 /// What can be done with a fragment now.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Course {
+pub(super) enum Course {
     Land,
     Discard,
     Wait,
@@ -35,11 +34,9 @@ impl<D: Datatype> Core<D> {
         expected: bool,
     ) -> Result<(), Cause> {
         self.receives[receive].stage = ReceiveStage::Matched(channel.peer);
-        // Each RNDV and CTS stands for a request, unless the peer withholds acknowledgements.
-        let limit = self.config.max_requests;
-        if channel.messages_out.len() > 2 * (limit + MAX_BACKLOG) {
-            return Err(Cause::Limit(Limit::Requests(limit)));
-        }
+        let buffer = &self.receives[receive].buffer;
+        let copy_only =
+            !matches!(buffer, ReceiveBuffer::Contiguous(_)) || buffer.capacity() < length;
         let Entry::Vacant(entry) = self.transfers.entry((channel.peer, send)) else {
             return Err(Violation::BadHandle.into());
         };
@@ -49,14 +46,44 @@ impl<D: Datatype> Core<D> {
             length,
             arrived: 0,
             takes_head_start: expected,
+            copy_only,
+            fetching: 0,
             fault: None,
         });
-        self.queue_control(channel, Body::Cts { send, expected });
+        self.queue_control(
+            channel,
+            Body::Cts {
+                send,
+                expected,
+                copy_only,
+            },
+        );
         self.flow = Flow::Stop;
         if length == 0 {
             self.finish_transfer(channel, send);
         }
         Ok(())
+    }
+
+    /// Where a bulk frame goes in the window, or why it goes nowhere.
+    pub(super) fn admit_bulk(
+        &mut self,
+        channel: &mut Channel,
+        header: &Header,
+    ) -> Result<Result<usize, Verdict>, Violation> {
+        let distance = match channel.bulk_in.place(header.sequence) {
+            Place::Next => 0,
+            Place::Ahead(distance) => distance,
+            // By its header alone: a fused copy would overwrite verified bytes before it knew the CRC.
+            Place::Duplicate => return Ok(Err(Verdict::Duplicate)),
+            Place::BeyondWindow => return Err(Violation::BeyondWindow),
+        };
+        if self.closing {
+            // An acknowledgement would tell the sender that the bytes were delivered.
+            channel.replies.busy = true;
+            return Ok(Err(Verdict::Refused));
+        }
+        Ok(Ok(distance))
     }
 
     pub(super) fn on_data(
@@ -65,18 +92,10 @@ impl<D: Datatype> Core<D> {
         header: &Header,
         payload: Payload<'_>,
     ) -> Result<Verdict, Cause> {
-        let distance = match channel.bulk_in.place(header.sequence) {
-            Place::Next => 0,
-            Place::Ahead(distance) => distance,
-            // By its header alone: a fused copy would overwrite verified bytes before it knew the CRC.
-            Place::Duplicate => return Ok(Verdict::Duplicate),
-            Place::BeyondWindow => return Err(Violation::BeyondWindow.into()),
+        let distance = match self.admit_bulk(channel, header)? {
+            Ok(distance) => distance,
+            Err(verdict) => return Ok(verdict),
         };
-        if self.closing {
-            // An acknowledgement would tell the sender that the bytes were delivered.
-            channel.replies.busy = true;
-            return Ok(Verdict::Refused);
-        }
         let (body, len) = (header.body, payload.len());
         let parked = match self.course(channel, body, len, distance == 0)? {
             Course::Discard => Parked::Discarded,
@@ -112,7 +131,7 @@ impl<D: Datatype> Core<D> {
         Ok(Verdict::Taken)
     }
 
-    fn course(
+    pub(super) fn course(
         &self,
         channel: &Channel,
         body: PackedBody,
@@ -213,8 +232,12 @@ impl<D: Datatype> Core<D> {
         }
         transfer.arrived += len as u64;
         if transfer.arrived == transfer.length {
+            // A fragment that overlaps the others would be written after the receive had ended.
+            if transfer.fetching > 0 {
+                return Err(Violation::BadOffset);
+            }
             self.finish_transfer(channel, body.send());
-            // This acknowledgement is ob1's FIN.
+            // This acknowledgement completes the send.
             self.schedule_status(channel);
         }
         Ok(())
@@ -226,6 +249,7 @@ impl<D: Datatype> Core<D> {
         while let Some(next) = channel.bulk_in.peek() {
             let course = match next {
                 Parked::Held(held) => self.course(channel, held.body, held.bytes.len(), true)?,
+                Parked::Fetching(_) => break,
                 _ => Course::Discard,
             };
             if course == Course::Wait {

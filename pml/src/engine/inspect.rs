@@ -18,6 +18,8 @@ pub struct Usage {
     pub receives: usize,
     /// Rendezvous being received.
     pub transfers: usize,
+    /// Puts and gets in progress.
+    pub rdma_fragments: usize,
     /// Messages that wait for a receive.
     pub unexpected_messages: usize,
     /// The buffers that those take.
@@ -62,6 +64,7 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             sends: core.sends.len(),
             receives: core.receives.len(),
             transfers: core.transfers.len(),
+            rdma_fragments: core.rdma.len(),
             unexpected_messages: core.unexpected.len(),
             unexpected_bytes: core.unexpected_pool.lent(),
             unexpected_credit: channels().map(|channel| channel.grant.held()).sum(),

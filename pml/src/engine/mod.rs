@@ -1,13 +1,15 @@
 //! The engine: one process's end of every channel.
 //!
 //! A message goes through `send`, `transmit`, then at its receiver `arrival`, `bulk` and
-//! `receive`, and back through `acknowledge`. `timers` and `teardown` handle what goes wrong.
+//! `receive`, and back through `acknowledge`. `rdma` moves fragments without frames.
+//! `timers` and `teardown` handle what goes wrong.
 
 mod acknowledge;
 mod arrival;
 mod bulk;
 mod inspect;
 mod peers;
+mod rdma;
 mod receive;
 mod send;
 mod teardown;
@@ -17,7 +19,7 @@ mod transmit;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use intact_bml::Bml;
+use intact_bml::{Bml, Registered};
 use intact_btl::{Card, Flow, Identity, PeerId, Time, Transport};
 use intact_crc::{Algorithm, Checksum};
 use intact_mem::{FragmentPool, FreeList, Handle};
@@ -25,6 +27,8 @@ use rustc_hash::FxHashMap;
 
 pub use inspect::Usage;
 use peers::Peers;
+pub(crate) use rdma::Direction;
+use rdma::RdmaFragment;
 
 use crate::channel::Channel;
 use crate::credit::Budget;
@@ -64,6 +68,10 @@ struct Core<D> {
     transfers: FxHashMap<(PeerId, Handle), Transfer>,
     /// Receives and their unexpected messages, matched while the program was away.
     deferred: VecDeque<(Handle, Handle)>,
+
+    rdma: FreeList<RdmaFragment>,
+    /// Registrations given up while a transport was lending a frame. The next flush releases them.
+    to_release: Vec<Registered>,
 
     budget: Budget,
     unexpected_pool: FragmentPool,
@@ -118,6 +126,8 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             announcements: 0,
             transfers: FxHashMap::default(),
             deferred: VecDeque::new(),
+            rdma: FreeList::new(usize::MAX),
+            to_release: Vec::new(),
             budget,
             unexpected_pool: FragmentPool::new(config.memory_budget),
             copy_pool: FragmentPool::new(config.copy_pool),
@@ -151,6 +161,9 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             Some(channel) => core.on_frame(channel, frame),
             None => Flow::Continue,
         });
+        if !self.core.rdma.is_empty() && !self.core.away {
+            moved |= self.collect_rdma();
+        }
         if !self.core.to_flush.is_empty() {
             moved |= self.flush_all();
         }

@@ -5,13 +5,14 @@ use intact_btl::Transport;
 use intact_mem::{Handle, Sink, Source};
 use zerocopy::IntoBytes;
 
-use super::{Core, Engine};
+use super::{Core, Direction, Engine};
 use crate::channel::{Channel, Content, Fate, INLINE, Outgoing};
 use crate::credit::{Demand, cost};
 use crate::request::{Fault, Send, SendStage};
 use crate::wire::{Announcement, Body, PackedBody};
 use crate::{
-    Completion, Datatype, Envelope, Error, Limit, Mode, Recovery, SendBuffer, Started, Violation,
+    Completion, Datatype, Envelope, Error, Limit, Mode, Recovery, Rendezvous, SendBuffer, Started,
+    Violation,
 };
 
 /// Eager messages queued for one peer, however much credit it grants.
@@ -97,6 +98,7 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             stage: SendStage::Waiting,
             next: 0,
             unacknowledged: 0,
+            rdma: None,
             streaming: false,
             fault: None,
         }) else {
@@ -191,13 +193,10 @@ impl<D: Datatype> Core<D> {
             return false;
         };
         channel.messages_out.push_transmitted(Outgoing {
-            body,
-            content,
-            crc: Some(crc),
             stamp,
             fate: Fate::InFlight,
-            retries: 0,
             went_first: channel.messages_out.is_empty(),
+            ..Outgoing::new(body, content, Some(crc))
         });
         channel.on_frame_left();
         channel.allowance.spend(cost(len));
@@ -223,7 +222,7 @@ impl<D: Datatype> Core<D> {
         self.queue(channel, Outgoing::new(body.pack(), Content::EMPTY, None))
     }
 
-    fn queue(&mut self, channel: &mut Channel, frame: Outgoing) -> u32 {
+    pub(super) fn queue(&mut self, channel: &mut Channel, frame: Outgoing) -> u32 {
         self.schedule_flush(channel);
         self.schedule_ticks(channel);
         channel.messages_out.push(frame)
@@ -304,7 +303,9 @@ impl<D: Datatype> Core<D> {
         let sequence = self.queue(channel, Outgoing::new(body.pack(), content, None));
         // A head start is wasted on a peer that posts its receives late.
         let tuning = channel.endpoint.tuning(channel.endpoint.quickest());
-        let head_start = if channel.expects_us {
+        let rdma = self.rdma_direction(channel, &self.sends[handle].buffer);
+        self.sends[handle].rdma = rdma;
+        let head_start = if channel.expects_us && rdma.is_none() {
             tuning.head_start as u64
         } else {
             0
@@ -314,6 +315,20 @@ impl<D: Datatype> Core<D> {
             head_start,
         };
         self.start_streaming(channel, handle);
+    }
+
+    fn rdma_direction(&self, channel: &Channel, buffer: &SendBuffer<D>) -> Option<Direction> {
+        let tuning = channel.endpoint.rdma_tuning(channel.endpoint.quickest())?;
+        let SendBuffer::Contiguous(bytes) = buffer else {
+            return None;
+        };
+        match self.config.rendezvous {
+            _ if channel.is_copying() || bytes.len() < channel.eager_below => None,
+            Rendezvous::Auto => (bytes.len() >= tuning.from).then_some(Direction::Get),
+            Rendezvous::Copy => None,
+            Rendezvous::Put => Some(Direction::Put),
+            Rendezvous::Get => Some(Direction::Get),
+        }
     }
 
     fn start_streaming(&mut self, channel: &mut Channel, handle: Handle) {
@@ -330,6 +345,7 @@ impl<D: Datatype> Core<D> {
         channel: &mut Channel,
         handle: Handle,
         expected: bool,
+        copy_only: bool,
     ) -> Result<(), Violation> {
         let send = self.sends.get_mut(handle).filter(|send| {
             send.envelope.peer == channel.peer && matches!(send.stage, SendStage::Announced { .. })
@@ -339,6 +355,7 @@ impl<D: Datatype> Core<D> {
             return self.closing.then_some(()).ok_or(Violation::BadHandle);
         };
         send.stage = SendStage::Cleared;
+        send.rdma = send.rdma.filter(|_| !copy_only);
         if !expected {
             send.next = 0;
         }
@@ -362,8 +379,8 @@ impl<D: Datatype> Core<D> {
         };
         let send = &self.sends[handle];
         let (offset, length) = (send.next, send.buffer.len());
-        let len =
-            (channel.fragment_size(length, &self.config) as u64).min(length - offset) as usize;
+        let len = (channel.fragment_size(length, send.rdma.is_some(), &self.config) as u64)
+            .min(length - offset) as usize;
         let content = match &send.buffer {
             SendBuffer::Contiguous(bytes) => Content::User(bytes.part(offset as usize, len)),
             SendBuffer::Gapped(..) if self.has_room_for_copy(channel, len) => {

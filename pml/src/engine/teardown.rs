@@ -8,8 +8,8 @@ use crate::request::ReceiveStage;
 use crate::{Cause, Completion, Datatype, Error, Recovery};
 
 impl<T: Transport, D: Datatype> Engine<T, D> {
-    /// Starts to leave the job. Operations in progress end with [`Error::Cancelled`], and no user's
-    /// buffer is touched again. Messages whose sends have completed are still delivered: keep making
+    /// Starts to leave the job. Operations in progress end with [`Error::Cancelled`], as soon as
+    /// no put or get can reach their buffers. Messages whose sends have completed are still delivered: keep making
     /// progress until [`Engine::poll_closed`] has an answer.
     pub fn close(&mut self) {
         let Self { peers, core, .. } = self;
@@ -28,7 +28,9 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
     /// means that a message whose send had completed may be lost.
     pub fn poll_closed(&self) -> Option<Result<(), Error>> {
         let done = |channel: &Channel| {
-            channel.ended.is_some() || channel.close_sent && channel.messages_out.is_empty()
+            let parted =
+                channel.ended.is_some() || channel.close_sent && channel.messages_out.is_empty();
+            parted && channel.rdma.exposed == 0 && channel.rdma.withheld.is_empty()
         };
         (self.core.closing && self.peers.channels().all(done))
             .then(|| (self.core.undelivered.clone()).map_or(Ok(()), |lost| Err(Error::Peer(lost))))
@@ -103,6 +105,7 @@ impl<D: Datatype> Core<D> {
     /// buffers.
     fn abandon_requests(&mut self, channel: &mut Channel, error: &Error) {
         let peer = channel.peer;
+        let completed_before = self.completions.len();
         channel.eager_below = 0;
         channel.waiting.clear();
         channel.streaming.clear();
@@ -130,5 +133,13 @@ impl<D: Datatype> Core<D> {
         for receive in receives {
             self.abort_receive(receive, error.clone());
         }
+        if channel.rdma.exposed > 0 {
+            self.counters.mark(Recovery::RdmaWithheld);
+            channel
+                .rdma
+                .withheld
+                .extend(self.completions.drain(completed_before..));
+        }
+        self.schedule_flush(channel);
     }
 }

@@ -118,6 +118,10 @@ impl<D: Datatype> Core<D> {
         if channel.ended.is_some() {
             return;
         }
+        if channel.rdma.paused_reviews == 1 {
+            self.schedule_status(channel);
+        }
+        channel.rdma.paused_reviews = channel.rdma.paused_reviews.saturating_sub(1);
         let review = channel.endpoint.review(self.now);
         self.schedule_probes(channel, review.probe);
         for rail in review.silent {

@@ -1,13 +1,14 @@
 //! Putting queued frames on rails.
 
-use intact_bml::{Bml, Stamp};
+use intact_bml::{Bml, Rails, Stamp};
 use intact_btl::{Full, Transport};
 
+use super::send::MAX_BACKLOG;
 use super::{Core, Engine};
-use crate::channel::{Channel, Content, Fate, Lane};
+use crate::channel::{Channel, Content, Fate, Lane, Outgoing};
 use crate::request::Fault;
 use crate::wire::Body;
-use crate::{Cause, Datatype, Recovery};
+use crate::{Cause, Datatype, Limit, Recovery};
 
 /// Bulk bytes sent to one peer between polls, so that traffic the other way keeps moving.
 const BURST: usize = 128 << 10;
@@ -47,6 +48,10 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
 impl<D: Datatype> Core<D> {
     fn has_work(&self, channel: &Channel) -> bool {
         channel.replies.any_due()
+            || !channel.rdma.ready.is_empty()
+            || !channel.rdma.withheld.is_empty()
+            || !self.to_release.is_empty()
+            || channel.ended.is_some() && channel.rdma.fragments > 0
             || channel.ended.is_none()
                 && (channel.messages_out.has_work()
                     || channel.bulk_out.has_work()
@@ -63,6 +68,17 @@ impl<D: Datatype> Core<D> {
     /// Sends what the channel has to send, as far as there is room. Returns whether anything moved.
     pub(super) fn flush<T: Transport>(&mut self, bml: &mut Bml<T>, channel: &mut Channel) -> bool {
         let mut moved = false;
+        // Before anything is registered, since these buffers may have been freed and their
+        // addresses used again.
+        while let Some(registered) = self.to_release.pop() {
+            bml.release(registered);
+        }
+        if channel.ended.is_none() && !channel.rdma.ready.is_empty() && !self.away {
+            match self.flush_rdma(bml, channel) {
+                Ok(any) => moved = any,
+                Err(cause) => self.end(channel, cause),
+            }
+        }
         if channel.ended.is_none()
             && let Err(Halt::Failed(cause)) = self.flush_messages(bml, channel, &mut moved)
         {
@@ -77,6 +93,9 @@ impl<D: Datatype> Core<D> {
         {
             self.end(channel, cause);
         }
+        if (channel.ended.is_some() || self.closing) && !self.away {
+            moved |= self.settle_rdma(bml, channel);
+        }
         moved
     }
 
@@ -86,9 +105,15 @@ impl<D: Datatype> Core<D> {
         channel: &mut Channel,
         moved: &mut bool,
     ) -> Result<(), Halt> {
+        // Each control frame stands for a request, unless the peer withholds acknowledgements.
+        let limit = self.config.max_requests;
+        if channel.messages_out.len() > 2 * (limit + MAX_BACKLOG) {
+            return Err(Halt::Failed(Cause::Limit(Limit::Requests(limit))));
+        }
         if self.closing {
             // CLOSE tells the peer that we need no more acknowledgements, so it goes last.
-            if !channel.close_sent && channel.messages_out.is_empty() {
+            if !channel.close_sent && channel.messages_out.is_empty() && channel.rdma.fragments == 0
+            {
                 channel.close_sent = true;
                 let bulk_ack = channel.bulk_in.next();
                 self.queue_control(channel, Body::Close { bulk_ack });
@@ -164,7 +189,12 @@ impl<D: Datatype> Core<D> {
             frame.body = frame.body.resent(true).wanting_ack(true);
             let (len, failed_on, retries) =
                 (frame.content.bytes().len(), frame.stamp.rail, frame.retries);
-            let rails = channel.endpoint.detours(failed_on, retries);
+            let same_rail = frame.offered && frame.losses < Outgoing::LOSSES_BEFORE_DETOUR;
+            let rails = if same_rail && channel.endpoint.preferred().contains(failed_on) {
+                Rails::only(failed_on)
+            } else {
+                channel.endpoint.detours(failed_on, retries)
+            };
             let rail = channel.endpoint.soonest(rails, len);
             self.transmit(bml, channel, lane, index, rail)?;
             self.counters.mark(Recovery::Resent);
@@ -183,6 +213,11 @@ impl<D: Datatype> Core<D> {
         index: usize,
         rail: u8,
     ) -> Result<(), Halt> {
+        if lane == Lane::Bulk
+            && let Some(had_room) = self.offer(bml, channel, index, rail)
+        {
+            return had_room.then_some(()).ok_or(Halt::Full);
+        }
         let letterhead = channel.letterhead();
         let endpoint = &mut channel.endpoint;
         let outbound = match lane {
@@ -218,11 +253,8 @@ impl<D: Datatype> Core<D> {
             })
         }?;
         let body = frame.body;
-        outbound.on_transmitted(index, stamp);
-        if lane == Lane::Bulk {
-            endpoint.on_launched(rail, len);
-        }
-        channel.on_frame_left();
+        frame.offered = false;
+        channel.on_transmitted(lane, index, stamp);
         if changed && !from_user {
             return Err(Halt::Failed(Cause::LocalMemory));
         }
