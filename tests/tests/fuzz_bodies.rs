@@ -37,7 +37,6 @@ fn assert_reached(reached: &Reached, states: &str) {
 }
 
 #[test]
-#[ignore = "fails: shows an open fault in the PML"]
 fn an_engine_survives_a_hostile_peer() {
     let reached = run(engine::explore, 3000, 2000);
     assert_reached(

@@ -102,6 +102,7 @@ fn assert_violation(mut rig: Rig, violation: Violation, make: impl FnOnce(&mut R
 
 fn status(rig: &mut Rig, unsent: u32) -> Draft {
     let body = Body::Status {
+        copying: false,
         seen: rig.forger.seen[0].wrapping_add(unsent),
         probe: false,
         busy: false,
@@ -111,7 +112,14 @@ fn status(rig: &mut Rig, unsent: u32) -> Draft {
 
 fn clear(rig: &mut Rig, send: Handle) -> Draft {
     let expected = true;
-    rig.forger.draft(Body::Cts { send, expected }, Vec::new())
+    rig.forger.draft(
+        Body::Cts {
+            send,
+            expected,
+            copy_only: false,
+        },
+        Vec::new(),
+    )
 }
 
 #[test]
@@ -217,7 +225,6 @@ fn a_fragment_must_be_in_place_and_within_its_message() {
 }
 
 #[test]
-#[ignore = "fails: shows an open fault in the PML"]
 fn the_resend_of_a_bound_message_keeps_its_tag_and_length() {
     for (tag, len) in [(1, 64), (0, 8)] {
         let mut rig = rig();
@@ -235,7 +242,6 @@ fn the_resend_of_a_bound_message_keeps_its_tag_and_length() {
 
 /// Its copy would overwrite verified bytes before its CRC was known.
 #[test]
-#[ignore = "fails: shows an open fault in the PML"]
 fn a_fragment_cannot_overlap_one_that_was_placed_early() {
     let mut rig = rig_in_transfer();
     let _late = rig.forger.fragment(1, 0, 64);
@@ -249,7 +255,6 @@ fn a_fragment_cannot_overlap_one_that_was_placed_early() {
 
 /// Left over, it would count for the next message with that handle, which would have a hole.
 #[test]
-#[ignore = "fails: shows an open fault in the PML"]
 fn a_fragment_placed_early_cannot_outlive_its_message() {
     let mut rig = rig_in_transfer();
     let whole = rig.forger.fragment(1, 0, 192);
@@ -304,7 +309,6 @@ fn announcements_are_limited() {
 }
 
 #[test]
-#[ignore = "fails: shows an open fault in the PML"]
 fn a_flood_of_announcements_does_not_fail_another_peer() {
     assert_honest_peer_carries_on(&mut rig_past_the_announcement_limit());
 }

@@ -89,6 +89,10 @@ impl<T> Inbound<T> {
         self.waiting.front()?.as_ref()
     }
 
+    pub fn waiting(&self) -> impl Iterator<Item = &T> {
+        self.waiting.iter().flatten()
+    }
+
     /// Takes out the next frame, if it is here, without advancing.
     pub fn take_next(&mut self) -> Option<T> {
         self.waiting.front_mut()?.take()

@@ -23,7 +23,7 @@ pub(crate) use timer::Timer;
 
 use crate::credit::{Allowance, Budget, Grant};
 use crate::wire::{Header, PackedBody, Seal, first_number};
-use crate::{Cause, Completion, Config, Error, PeerError};
+use crate::{Cause, Completion, Config, Envelope, Error, PeerError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lane {
@@ -37,6 +37,14 @@ pub(crate) struct Held {
     pub body: PackedBody,
     pub crc: u32,
     pub bytes: Fragment,
+}
+
+/// A receive, and the message whose resend it waits for.
+#[derive(Debug)]
+pub(crate) struct Bound {
+    pub receive: Handle,
+    pub envelope: Envelope,
+    pub len: usize,
 }
 
 /// A bulk frame that came ahead of its turn, or while the program was away.
@@ -160,7 +168,9 @@ pub(crate) struct Channel {
     pub bulk_in: Inbound<Parked>,
     pub grant: Grant,
     /// The receive that took the next message, whose payload has yet to arrive whole.
-    pub bound: Option<Handle>,
+    pub bound: Option<Bound>,
+    /// Its messages that are announced and wait for a receive.
+    pub announcements: usize,
 
     pub rdma: Rdma,
     /// Its share of the engine's pools.
@@ -168,7 +178,7 @@ pub(crate) struct Channel {
     pub held_bytes: usize,
     pub replies: Replies,
     pub timer: Timer,
-    /// How long every rail has been down.
+    /// How long every rail has been down, since a frame last came.
     pub dark_for: Duration,
     /// Whether it is on the engine's list to flush, and on its list to tick.
     pub listed: bool,
@@ -201,6 +211,7 @@ impl Channel {
             messages_in: Inbound::new(theirs),
             bulk_in: Inbound::new(theirs),
             grant: budget.admit(theirs),
+            announcements: 0,
             bound: None,
             rdma: Rdma::default(),
             copied_bytes: 0,

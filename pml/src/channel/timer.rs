@@ -96,6 +96,10 @@ impl Timer {
         })
     }
 
+    pub fn has_heard_since_review(&self) -> bool {
+        self.heard != self.heard_at_review
+    }
+
     /// Returns whether a keep-alive begins. Without one, a rank could wait for ever on a peer that
     /// has given up, or whose frames are all lost.
     pub fn review(&mut self) -> bool {

@@ -100,7 +100,8 @@ impl<D: Datatype> Core<D> {
         let bulk = Report {
             ack: header.sequence,
             arrived: gaps.as_ref().map(|gaps| &gaps.bulk),
-            fetching: gaps.as_ref().map(|gaps| &gaps.fetching), crowded: messages.crowded,
+            fetching: gaps.as_ref().map(|gaps| &gaps.fetching),
+            crowded: messages.crowded,
             seen,
         };
         self.find_losses(channel, Lane::Bulk, &bulk)?;

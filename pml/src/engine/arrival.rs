@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 
 use super::Core;
 use super::receive::{Landing, land};
-use crate::channel::{Channel, Held, Place};
+use crate::channel::{Bound, Channel, Held, Place};
 use crate::credit::cost;
 use crate::request::{Early, Fault, ReceiveStage, Unexpected};
 use crate::wire::{Announcement, Body, Header, PackedBody, Target};
@@ -322,7 +322,8 @@ impl<D: Datatype> Core<D> {
         }
         let matched = match channel.bound.take() {
             None => self.take_posted(&envelope),
-            bound => bound,
+            Some(bound) if (bound.envelope, bound.len) == (envelope, len) => Some(bound.receive),
+            Some(_) => return Err(Violation::Malformed.into()),
         };
         let Some(handle) = matched.filter(|_| !self.away) else {
             return self.keep_eager(channel, envelope, matched, crc, payload);
@@ -331,7 +332,7 @@ impl<D: Datatype> Core<D> {
         let buffer = &mut receive.buffer;
         let landing = land(buffer, 0, payload, crc, &self.checksum, &mut self.scratch);
         if landing == Landing::Damaged {
-            return Ok(self.bind(channel, handle));
+            return Ok(self.bind(channel, handle, envelope, len));
         }
         let mut completion =
             Completion::received(receive.cookie, envelope, len as u64, buffer.capacity());
@@ -353,10 +354,20 @@ impl<D: Datatype> Core<D> {
 
     /// The receive's buffer may hold the damaged bytes, so only the resend can end it.
     #[cold]
-    fn bind(&mut self, channel: &mut Channel, handle: Handle) -> Verdict {
+    fn bind(
+        &mut self,
+        channel: &mut Channel,
+        receive: Handle,
+        envelope: Envelope,
+        len: usize,
+    ) -> Verdict {
         self.counters.mark(Recovery::Bound);
-        self.receives[handle].stage = ReceiveStage::Matched(channel.peer);
-        channel.bound = Some(handle);
+        self.receives[receive].stage = ReceiveStage::Matched(channel.peer);
+        channel.bound = Some(Bound {
+            receive,
+            envelope,
+            len,
+        });
         Verdict::Damaged
     }
 
@@ -375,7 +386,9 @@ impl<D: Datatype> Core<D> {
         let whole = payload.land(&self.checksum, (&mut bytes[..]).into()) == crc;
         if !whole || self.unexpected.is_full() {
             self.unexpected_pool.give(bytes);
-            let verdict = matched.map_or(Verdict::Damaged, |handle| self.bind(channel, handle));
+            let verdict = matched.map_or(Verdict::Damaged, |handle| {
+                self.bind(channel, handle, envelope, len)
+            });
             return if whole {
                 Err(Cause::Limit(Limit::Unexpected(self.unexpected.len())))
             } else {
@@ -420,13 +433,16 @@ impl<D: Datatype> Core<D> {
             return Ok(Verdict::Taken);
         }
         let limit = self.config.max_announcements;
-        if self.announcements >= limit {
+        // A peer within its share does not pay for the flood of another.
+        let share = limit.div_ceil(self.config.job_size.max(2) as usize);
+        if self.announcements >= limit && channel.announcements >= share {
             return Err(Cause::Limit(Limit::Announcements(limit)));
         }
         let content = Early::Announced { send, length };
         let full = Cause::Limit(Limit::Unexpected(self.unexpected.len()));
         let message = (self.unexpected.insert(Unexpected { envelope, content })).ok_or(full)?;
         self.announcements += 1;
+        channel.announcements += 1;
         self.unexpected_index.add(message.index(), envelope);
         Ok(Verdict::Taken)
     }

@@ -158,7 +158,7 @@ impl<D: Datatype> Core<D> {
         };
         let fits = (offset.checked_add(len as u64)).is_some_and(|end| end <= transfer.length);
         let follows = offset == transfer.arrived || !in_turn && offset > transfer.arrived;
-        if len == 0 || !fits || !follows {
+        if len == 0 || !fits || !follows || self.overlaps_parked(channel, send, offset, len) {
             return Err(Violation::BadOffset);
         }
         let needs_turn = || {
@@ -171,6 +171,22 @@ impl<D: Datatype> Core<D> {
             Course::Wait
         } else {
             Course::Land
+        })
+    }
+
+    /// A write over a fragment that came early would spoil verified bytes.
+    fn overlaps_parked(&self, channel: &Channel, send: Handle, start: u64, len: usize) -> bool {
+        let end = start + len as u64;
+        let extents = channel
+            .bulk_in
+            .waiting()
+            .filter_map(|parked| match *parked {
+                Parked::Placed { body, len } => Some((body, len)),
+                Parked::Fetching(handle) => self.rdma[handle].fetched(),
+                _ => None,
+            });
+        extents.filter(|(body, _)| body.send() == send).any(|(body, len)| {
+            matches!(body.unpack(), Some(Body::Data { offset, .. }) if offset < end && start < offset + len as u64)
         })
     }
 

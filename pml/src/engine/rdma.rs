@@ -537,6 +537,14 @@ impl<D: Datatype> Core<D> {
 }
 
 impl RdmaFragment {
+    /// The DATA frame that it stands for, and its length, if we are its receiver.
+    pub fn fetched(&self) -> Option<(PackedBody, usize)> {
+        match self.role {
+            Role::Fetch { data, offer, .. } => Some((data, offer.length.get() as usize)),
+            Role::Write(_) => None,
+        }
+    }
+
     fn register<T: Transport>(
         &mut self,
         bml: &mut Bml<T>,

@@ -149,6 +149,7 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             return Started::Done(core.copy_out(channel, message, &mut buffer, cookie));
         };
         core.announcements -= 1;
+        channel.announcements -= 1;
         if let Some(error) = channel.end_error() {
             return Started::failed(cookie, error);
         }

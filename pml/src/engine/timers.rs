@@ -54,7 +54,8 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
         };
         let RailId { peer, index } = rail;
         let Self { peers, core, .. } = self;
-        let Some(channel) = (peers.channel(peer)).filter(|c| c.endpoint.all().contains(index))
+        let Some(channel) = (peers.channel(peer))
+            .filter(|channel| channel.ended.is_none() && channel.endpoint.all().contains(index))
         else {
             return;
         };
@@ -131,14 +132,16 @@ impl<D: Datatype> Core<D> {
         }
         // While the program computes, nobody waits on a peer that is owed nothing.
         let needed = !self.away || channel.has_unacknowledged();
+        let heard = channel.timer.has_heard_since_review();
         if needed && channel.timer.review() {
             self.counters.mark(Recovery::KeepAlive);
             self.schedule_ticks(channel);
         }
-        if needed && channel.endpoint.carrying().is_empty() {
-            channel.dark_for += elapsed;
-        } else {
+        // Only a frame shows that a path works: a link may connect and break without end.
+        if heard || !needed {
             channel.dark_for = Duration::ZERO;
+        } else if channel.endpoint.carrying().is_empty() {
+            channel.dark_for += elapsed;
         }
         if channel.dark_for > self.config.peer_timeout {
             self.counters.mark(Recovery::Unreachable);

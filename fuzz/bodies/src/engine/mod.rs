@@ -46,7 +46,7 @@ pub fn explore(data: &[u8]) -> Reached {
         hold_pool: input.pick(&[64 << 10, 512]),
         window: input.pick(&[256, 4, 1]),
         max_requests: input.pick(&[64, 4]),
-        max_announcements: input.pick(&[1024]),
+        max_announcements: input.pick(&[1024, 8]),
         ..Config::default()
     };
     let rails = input.pick(&[1, 2, 3]);

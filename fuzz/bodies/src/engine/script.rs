@@ -70,7 +70,14 @@ impl Script {
                     .announced
                     .remove(input.index(forger.announced.len())?);
                 let expected = !input.one_in(3);
-                forger.draft(Body::Cts { send, expected }, Vec::new())
+                forger.draft(
+                    Body::Cts {
+                        send,
+                        expected,
+                        copy_only: false,
+                    },
+                    Vec::new(),
+                )
             }
             18 => {
                 let credit = input.pick(&[300, 0, 1 << 20, u32::MAX]);
@@ -189,6 +196,7 @@ impl Script {
 /// Acknowledges all, or reports the latest frames as lost, or any of them as waiting.
 fn status(input: &mut Input<'_>, forger: &mut Forger) -> Draft {
     let body = Body::Status {
+        copying: false,
         seen: forger.seen[0],
         probe: input.one_in(4),
         busy: input.one_in(8),
