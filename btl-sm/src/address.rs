@@ -20,6 +20,9 @@ type FileId = (u64, u64);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     boot_id: String,
+    host_name: Vec<u8>,
+    /// `None` on a kernel that has only one.
+    net_namespace: Option<FileId>,
     pid_namespace: FileId,
     pub pid: u32,
     /// Tells the process from a later one with its ID.
@@ -34,6 +37,8 @@ impl Address {
         let pid = std::process::id();
         let address = Self {
             boot_id: fs::read_to_string("/proc/sys/kernel/random/boot_id")?,
+            host_name: fs::read("/proc/sys/kernel/hostname")?,
+            net_namespace: fs::metadata("/proc/self/ns/net").ok().as_ref().map(file_id),
             pid_namespace: file_id(&fs::metadata("/proc/self/ns/pid")?),
             pid,
             start_time: start_time(pid)?.unwrap_or(0),
@@ -54,9 +59,13 @@ impl Address {
         card.address(NAME).map(postcard::from_bytes)
     }
 
-    /// Whether the two processes see each other in `/proc`.
+    /// Whether the two processes see each other in `/proc`, and count as one host. Namespaces with
+    /// their own names or networks do not.
     pub fn is_near(&self, other: &Self) -> bool {
-        self.boot_id == other.boot_id && self.pid_namespace == other.pid_namespace
+        self.boot_id == other.boot_id
+            && self.host_name == other.host_name
+            && self.net_namespace == other.net_namespace
+            && self.pid_namespace == other.pid_namespace
     }
 
     pub fn names(&self, file: &File) -> io::Result<bool> {
@@ -69,6 +78,17 @@ impl Address {
             return Err(Errno::NOENT.into());
         }
         Ok(file)
+    }
+
+    /// Succeeds only if the process ID is still the segment's owner's. `SRCH` means that it is not.
+    pub fn confirm(&self) -> Result<(), Errno> {
+        match fs::metadata(descriptor_path(self.pid, self.fd)) {
+            Ok(metadata) if file_id(&metadata) == self.segment => Ok(()),
+            Err(error) if !is_missing(&error) => {
+                Err(Errno::from_io_error(&error).unwrap_or(Errno::IO))
+            }
+            _ => Err(Errno::SRCH),
+        }
     }
 
     /// Whether the process has ended or dropped its transport. When in doubt, it has not.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use intact_btl::{Card, HEADER_BYTES, Tuning};
+use intact_btl::{Card, HEADER_BYTES, RdmaTuning, Tuning};
 
 /// A cache line, and the unit of a ring.
 pub const LINE_BYTES: usize = 64;
@@ -20,6 +20,8 @@ pub const BLOCKS_PER_PEER: usize = POOL_BLOCKS / 2;
 pub const POLL_BATCH: usize = 16;
 /// How many of the oldest stamps a writer in doubt checks.
 pub const RESTAMP_BATCH: usize = 32;
+/// The most puts and gets that may have ended without being reported.
+pub const UNREPORTED_TRANSFERS: usize = 256;
 
 /// A writer first doubts after this long without progress.
 pub const FIRST_DOUBT: Duration = Duration::from_micros(50);
@@ -45,6 +47,14 @@ pub const TUNING: Tuning = Tuning {
     direct_from: usize::MAX,
 };
 
+/// What suits single copy, until a threshold is set.
+pub const RDMA_TUNING: RdmaTuning = RdmaTuning {
+    from: usize::MAX,
+    fragment: TUNING.max_payload,
+    // Registering costs nothing.
+    chunk: 1 << 30,
+};
+
 /// Keeps words with different writers apart, on CPUs that fetch lines in pairs too.
 const APART: usize = 2 * LINE_BYTES;
 
@@ -53,14 +63,18 @@ pub const HEADER_AT: usize = size_of::<u64>();
 pub const SHORT_PAYLOAD_AT: usize = HEADER_AT + HEADER_BYTES;
 pub const SHORT_LIMIT: usize = LINE_BYTES - SHORT_PAYLOAD_AT;
 
-// A ring: its lines, then three control words.
+// A ring: its lines, then the control words.
 /// How far the reader has come.
 pub const CURSOR_AT: usize = RING_LINES as usize * LINE_BYTES + APART;
 /// Not zero if the reader wants the bell rung.
 pub const ASLEEP_AT: usize = CURSOR_AT + APART;
 /// The writer's oldest outstanding position.
 pub const FLOOR_AT: usize = ASLEEP_AT + APART;
-pub const RING_BYTES: usize = FLOOR_AT + APART;
+/// The oldest epoch whose keys may write to the reader's memory.
+pub const EPOCH_AT: usize = FLOOR_AT + APART;
+/// The epoch that the writer has promised to keep to.
+pub const PROMISE_AT: usize = EPOCH_AT + APART;
+pub const RING_BYTES: usize = PROMISE_AT + APART;
 
 // A doorbell: the bell, then the slots for knocks.
 pub const BELL_AT: usize = 0;

@@ -126,6 +126,12 @@ impl Inbox {
         self.wake(bits);
     }
 
+    /// The ring of `link`, whose writer rings `bit`.
+    pub fn ring(&self, link: LinkId, bit: usize) -> Option<&RingMapping> {
+        let mut all = self.hot.iter().chain(&self.cold[bit]);
+        Some(all.find(|inbound| inbound.link == link)?.reader.ring())
+    }
+
     /// Unmaps the ring of a peer that has ended, if it is drained. Returns whether it is unmapped.
     pub fn close(&mut self, link: LinkId, bit: usize) -> bool {
         self.wake(1 << bit);

@@ -2,7 +2,8 @@
 //!
 //! Each process owns one segment. It holds the process's card, a doorbell, a pool of blocks for
 //! bulk payloads, and a ring for each peer that it sends to. `geometry` has the layout, `record`
-//! the format of a ring, and `writer` and `reader` its two ends.
+//! the format of a ring, and `writer` and `reader` its two ends. `single_copy` puts and gets
+//! without the segment, and `fence` stops it.
 //!
 //! Any shared word may change at any time. So the truth is private: shared words are hints that
 //! check themselves, and their owners write them again when in doubt. Damage may cost frames,
@@ -10,6 +11,7 @@
 
 mod address;
 mod doorbell;
+mod fence;
 mod geometry;
 mod inbox;
 #[allow(unsafe_code)]
@@ -19,10 +21,13 @@ mod memory;
 mod model;
 mod outbox;
 mod pool;
+#[allow(unsafe_code)]
+mod process_vm;
 mod reader;
 mod record;
 mod seal;
 mod segment;
+mod single_copy;
 #[cfg(any(test, feature = "testing"))]
 #[doc(hidden)]
 #[allow(unsafe_code)]

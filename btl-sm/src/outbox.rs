@@ -212,6 +212,16 @@ impl Outbox {
         outbound.refusal.filter(|_| !outbound.writer.is_attached())
     }
 
+    pub fn ring(&mut self, link: LinkId) -> Option<&RingMapping> {
+        Some(find(&mut self.rings, link)?.writer.ring())
+    }
+
+    pub fn wake_reader(&mut self, link: LinkId) {
+        if let Some(outbound) = find(&mut self.rings, link) {
+            outbound.doorbell.ring(outbound.bell);
+        }
+    }
+
     /// Frees the blocks and mappings of a link whose peer has ended.
     pub fn close(&mut self, link: LinkId) {
         if let Some(mut outbound) = self.rings.get_mut(link.0 as usize).and_then(Option::take) {

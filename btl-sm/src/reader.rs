@@ -90,6 +90,10 @@ impl<M: Memory, P: Memory> Reader<M, P> {
         self.ring.restore(ASLEEP_AT, word, Relaxed);
     }
 
+    pub fn ring(&self) -> &M {
+        &self.ring
+    }
+
     pub fn has_record(&self) -> bool {
         self.next_record().is_some()
     }

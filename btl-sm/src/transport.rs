@@ -5,18 +5,18 @@ use std::io;
 use std::os::fd::AsFd;
 
 use intact_btl::{
-    Backlog, Card, ConnectError, Event, Flow, Frame, Full, Link, LinkId, RailId, RawHeader, Time,
-    Transport,
+    Access, Backlog, Card, ConnectError, Event, Fence, Flow, Frame, Full, Link, LinkId, NotStarted,
+    RailId, RawHeader, RdmaDone, RdmaTuning, Registration, Remote, Time, Transport,
 };
-use intact_mem::Sink;
+use intact_mem::{Sink, Source};
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 
 use crate::address::{Address, NAME, open_descriptor};
 use crate::doorbell::{Doorbell, KNOCKED, Knock, bit_of};
 use crate::geometry::{
-    CARD_BYTES, CARD_OFFSET, DOORBELL_OFFSET, POOL_OFFSET, SLOTS, SWEEP_INTERVAL, TUNING,
-    ring_offset,
+    CARD_BYTES, CARD_OFFSET, DOORBELL_OFFSET, POOL_OFFSET, RDMA_TUNING, SLOTS, SWEEP_INTERVAL,
+    TUNING, ring_offset,
 };
 use crate::inbox::Inbox;
 use crate::mapping::Mapping;
@@ -24,6 +24,7 @@ use crate::outbox::Outbox;
 use crate::reader::Reader;
 use crate::seal::Key;
 use crate::segment::{Segment, SetupError, read_card};
+use crate::single_copy::SingleCopy;
 use crate::writer::Writer;
 
 /// A process for which `connect` was called.
@@ -76,6 +77,8 @@ pub struct SharedMemory {
     attached: Vec<bool>,
     events: VecDeque<Event>,
     next_sweep: Time,
+    single_copy: SingleCopy,
+    single_copy_from: usize,
 }
 
 impl SharedMemory {
@@ -99,7 +102,19 @@ impl SharedMemory {
             attached: Vec::new(),
             events: VecDeque::new(),
             next_sweep: Time::ZERO,
+            single_copy: SingleCopy::default(),
+            single_copy_from: RDMA_TUNING.from,
         })
+    }
+
+    /// Prefers put and get for messages of `from` bytes or more. Call it before connecting.
+    pub fn set_single_copy_from(&mut self, from: usize) {
+        self.single_copy_from = from;
+    }
+
+    /// Why single copy was tried and is forbidden. A process gets at most one notice.
+    pub fn take_notice(&mut self) -> Option<String> {
+        self.single_copy.notice.take()
     }
 
     fn token(&self) -> u64 {
@@ -140,6 +155,7 @@ impl SharedMemory {
     fn answer_bell(&mut self) {
         let bits = self.doorbell.silence();
         self.inbox.wake(bits);
+        self.single_copy.rung |= bits;
         if bits & KNOCKED != 0 {
             self.answer_knocks();
         }
@@ -246,6 +262,7 @@ impl SharedMemory {
     fn part_with_ended(&mut self) {
         self.ended.retain(|peer| {
             self.outbox.close(peer.link);
+            self.single_copy.close(peer.link);
             let drained = self.inbox.close(peer.link, peer.bit);
             if drained {
                 self.segment.release_ring(peer.link.0);
@@ -285,6 +302,8 @@ impl Transport for SharedMemory {
         }
         let link = self.open_link(peer.token, &address)?;
         self.attached.push(false);
+        self.single_copy
+            .add(address.clone(), bit_of(peer), self.token(), peer.token);
         let known = Peer {
             link,
             rail: first,
@@ -329,6 +348,9 @@ impl Transport for SharedMemory {
         if self.doorbell.is_ringing() {
             self.answer_bell();
         }
+        if self.single_copy.rung != 0 {
+            self.single_copy.answer_fences(&mut self.outbox);
+        }
         self.inbox.tick(now);
         if self.outbox.tick(now) {
             // It was written once before, and the next knock tries again.
@@ -355,6 +377,49 @@ impl Transport for SharedMemory {
         } else {
             Backlog::Waiting
         }
+    }
+
+    fn rdma_tuning(&self, _link: LinkId) -> Option<RdmaTuning> {
+        Some(RdmaTuning {
+            from: self.single_copy_from,
+            ..RDMA_TUNING
+        })
+    }
+
+    fn register(&mut self, link: LinkId, _: Source<'_>, access: Access) -> Option<Registration> {
+        self.single_copy.register(link, access)
+    }
+
+    fn get(
+        &mut self,
+        link: LinkId,
+        local: Sink<'_>,
+        _: &Registration,
+        remote: Remote,
+        token: u64,
+    ) -> Result<(), NotStarted> {
+        self.single_copy.get(link, local, remote, token)
+    }
+
+    fn put(
+        &mut self,
+        link: LinkId,
+        local: Source<'_>,
+        _: &Registration,
+        remote: Remote,
+        token: u64,
+    ) -> Result<(), NotStarted> {
+        self.single_copy.put(link, local, remote, token)
+    }
+
+    #[inline]
+    fn next_rdma_done(&mut self) -> Option<RdmaDone> {
+        self.single_copy.next_done()
+    }
+
+    fn fence(&mut self, link: LinkId, fence: Fence) -> bool {
+        self.single_copy
+            .fence(link, fence, &self.inbox, &mut self.outbox)
     }
 }
 

@@ -180,6 +180,10 @@ impl<M: Memory> Writer<M> {
         self.in_step && self.tail == self.head
     }
 
+    pub fn ring(&self) -> &M {
+        &self.ring
+    }
+
     pub fn is_attached(&self) -> bool {
         self.attached
     }

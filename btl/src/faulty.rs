@@ -4,11 +4,13 @@ use intact_mem::{Sink, Source};
 
 use crate::injector::Injector;
 use crate::{
-    Backlog, Card, ConnectError, Event, FaultPlan, Flow, Frame, Full, Injected, Link, LinkId,
-    RailId, RawHeader, Time, Transport,
+    Access, Backlog, Card, ConnectError, Event, FaultPlan, Fence, Flow, Frame, Full, Injected,
+    Link, LinkId, NotStarted, RailId, RawHeader, RdmaDone, RdmaTuning, Registration,
+    RegistrationCounts, Remote, Time, Transport,
 };
 
-/// Damages, loses, repeats and reorders the frames that it sends, after they are sealed.
+/// Damages, loses, repeats and reorders the frames that it sends, after they are sealed. It
+/// damages its puts and gets too.
 ///
 /// Without a plan it costs one branch on a send, and nothing on a poll.
 #[derive(Debug)]
@@ -29,6 +31,11 @@ impl<T> Faulty<T> {
     /// The transport inside.
     pub fn inner(&self) -> &T {
         &self.inner
+    }
+
+    /// The transport inside, to change.
+    pub fn inner_mut(&mut self) -> &mut T {
+        &mut self.inner
     }
 
     /// The faults so far.
@@ -109,5 +116,76 @@ impl<T: Transport> Transport for Faulty<T> {
             Some(injector) if injector.holds(link) => Backlog::Waiting,
             _ => self.inner.backlog(link),
         }
+    }
+
+    #[inline]
+    fn rdma_tuning(&self, link: LinkId) -> Option<RdmaTuning> {
+        self.inner.rdma_tuning(link)
+    }
+
+    fn register(
+        &mut self,
+        link: LinkId,
+        memory: Source<'_>,
+        access: Access,
+    ) -> Option<Registration> {
+        self.inner.register(link, memory, access)
+    }
+
+    fn release(&mut self, registration: Registration) {
+        self.inner.release(registration);
+    }
+
+    fn get(
+        &mut self,
+        link: LinkId,
+        local: Sink<'_>,
+        registration: &Registration,
+        remote: Remote,
+        token: u64,
+    ) -> Result<(), NotStarted> {
+        let inner = &mut self.inner;
+        match &mut self.injector {
+            None => inner.get(link, local, registration, remote, token),
+            Some(injector) => injector
+                .rdma
+                .get(inner, link, local, registration, remote, token),
+        }
+    }
+
+    fn put(
+        &mut self,
+        link: LinkId,
+        local: Source<'_>,
+        registration: &Registration,
+        remote: Remote,
+        token: u64,
+    ) -> Result<(), NotStarted> {
+        let inner = &mut self.inner;
+        match &mut self.injector {
+            None => inner.put(link, local, registration, remote, token),
+            Some(injector) => injector
+                .rdma
+                .put(inner, link, local, registration, remote, token),
+        }
+    }
+
+    #[inline]
+    fn next_rdma_done(&mut self) -> Option<RdmaDone> {
+        match &mut self.injector {
+            None => self.inner.next_rdma_done(),
+            Some(injector) => injector.rdma.next_done(&mut self.inner),
+        }
+    }
+
+    fn fence(&mut self, link: LinkId, fence: Fence) -> bool {
+        match &mut self.injector {
+            None => self.inner.fence(link, fence),
+            Some(injector) => injector.rdma.fence(&mut self.inner, link, fence),
+        }
+    }
+
+    fn registration_counts(&self) -> RegistrationCounts {
+        self.inner.registration_counts()
     }
 }

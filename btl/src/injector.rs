@@ -6,6 +6,7 @@ use std::mem;
 use fastrand::Rng;
 use intact_mem::{Sink, Source};
 
+use crate::rdma_injector::RdmaInjector;
 use crate::{FaultPlan, Full, HEADER_BYTES, LinkId, RawHeader, Transport};
 
 /// The longest burst that a 32-bit CRC is sure to catch.
@@ -14,7 +15,7 @@ const HEADER_BITS: usize = HEADER_BYTES * 8;
 /// An odd constant that sends neighbouring ranks to distant seeds.
 const RANK_SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// How many frames suffered each fault. A dropped frame counts as nothing else.
+/// How many frames and transfers suffered each fault. A dropped frame counts as nothing else.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Injected {
     /// Frames with flipped bits.
@@ -25,12 +26,17 @@ pub struct Injected {
     pub duplicated: u64,
     /// Frames that were held back.
     pub reordered: u64,
+    /// Gets that ended whole, with a flipped bit.
+    pub corrupted_gets: u64,
+    /// Puts that ended whole, with a flipped bit.
+    pub corrupted_puts: u64,
 }
 
 impl Injected {
     /// Faults of all kinds.
     pub fn total(&self) -> u64 {
-        self.corrupted + self.dropped + self.duplicated + self.reordered
+        let frames = self.corrupted + self.dropped + self.duplicated + self.reordered;
+        frames + self.corrupted_gets + self.corrupted_puts
     }
 }
 
@@ -127,17 +133,21 @@ pub(crate) struct Injector {
     /// Ordered, so that a tick releases frames in the same order in every run.
     lanes: BTreeMap<u32, Lane>,
     injected: Injected,
+    /// It draws from its own numbers, so that transfers do not change which frames are hit.
+    pub rdma: RdmaInjector,
 }
 
 impl Injector {
     pub fn new(plan: FaultPlan, rank: u32) -> Self {
-        let mut rng = Rng::with_seed(plan.seed ^ u64::from(rank).wrapping_mul(RANK_SPREAD));
+        let seed = plan.seed ^ u64::from(rank).wrapping_mul(RANK_SPREAD);
+        let mut rng = Rng::with_seed(seed);
         Self {
             plan,
             next: Fate::draw(&plan, &mut rng),
             rng,
             lanes: BTreeMap::new(),
             injected: Injected::default(),
+            rdma: RdmaInjector::new(plan.corrupt, !seed),
         }
     }
 
@@ -146,7 +156,11 @@ impl Injector {
     }
 
     pub fn injected(&self) -> Injected {
-        self.injected
+        Injected {
+            corrupted_gets: self.rdma.corrupted_gets,
+            corrupted_puts: self.rdma.corrupted_puts,
+            ..self.injected
+        }
     }
 
     pub fn holds(&self, link: LinkId) -> bool {

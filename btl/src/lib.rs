@@ -1,5 +1,4 @@
 //! Internal to Intact, with no stable API: the transport trait, loopback and fault injection.
-#![forbid(unsafe_code)]
 
 mod card;
 mod fault_plan;
@@ -8,6 +7,8 @@ mod frame;
 mod injector;
 mod loopback;
 mod rdma;
+#[allow(unsafe_code)]
+mod rdma_injector;
 mod transport;
 
 pub use card::{Card, CardError, Identity};

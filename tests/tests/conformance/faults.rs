@@ -38,6 +38,7 @@ fn run(fixture: &impl Fixture, plan: &str, via: Via) -> Run {
         dropped: after.dropped - before.dropped,
         duplicated: after.duplicated - before.duplicated,
         reordered: after.reordered - before.reordered,
+        ..after
     };
     Run {
         sent,

@@ -1,0 +1,212 @@
+//! Put and get: the kernel copies straight from one process's buffer to the other's.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use intact_btl::{Access, Fence, LinkId, NotStarted, RdmaDone, Registration, Remote};
+use intact_mem::{Sink, Source};
+use rustix::io::Errno;
+
+use crate::address::Address;
+use crate::fence::{Owner, Visitor};
+use crate::geometry::UNREPORTED_TRANSFERS;
+use crate::inbox::Inbox;
+use crate::outbox::Outbox;
+use crate::process_vm::{self, Failure};
+use crate::seal::Key;
+
+/// Whether this process has said that single copy is forbidden.
+static NOTICED: AtomicBool = AtomicBool::new(false);
+
+/// What the system has said about copying to and from a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Permission {
+    Untried,
+    Granted,
+    Forbidden,
+}
+
+#[derive(Debug)]
+struct Partner {
+    address: Address,
+    /// The bit that it rings.
+    bit: usize,
+    permission: Permission,
+    owner: Owner,
+    visitor: Visitor,
+}
+
+impl Partner {
+    /// Fails unless the process ID still belongs to the peer.
+    fn confirm(&self) -> Result<(), Failure> {
+        let confirmed = self.address.confirm();
+        confirmed.map_err(|cause| Failure { cause, moved: 0 })
+    }
+}
+
+/// The puts, gets and fences of all links. A transfer is over when the call that starts it returns.
+#[derive(Debug, Default)]
+pub struct SingleCopy {
+    /// By link. A peer that has ended leaves a gap.
+    partners: Vec<Option<Partner>>,
+    done: VecDeque<RdmaDone>,
+    /// The bits of the bell that were rung since fences were last answered.
+    pub rung: u64,
+    pub notice: Option<String>,
+}
+
+impl SingleCopy {
+    /// Takes the next link, between the processes with the tokens `own` and `peer`.
+    pub fn add(&mut self, address: Address, bit: usize, own: u64, peer: u64) {
+        self.partners.push(Some(Partner {
+            address,
+            bit,
+            permission: Permission::Untried,
+            owner: Owner::new(Key::new(peer, own)),
+            visitor: Visitor::new(Key::new(own, peer)),
+        }));
+    }
+
+    /// Forgets a peer that has ended.
+    pub fn close(&mut self, link: LinkId) {
+        if let Some(partner) = self.partners.get_mut(link.0 as usize) {
+            *partner = None;
+        }
+    }
+
+    /// Nothing is pinned, so a registration is only its key.
+    pub fn register(&mut self, link: LinkId, access: Access) -> Option<Registration> {
+        let partner = self.partner(link)?;
+        if partner.permission == Permission::Forbidden {
+            return None;
+        }
+        let key = partner.owner.grant(access)?;
+        Some(Registration { id: 0, key })
+    }
+
+    pub fn get(
+        &mut self,
+        link: LinkId,
+        local: Sink<'_>,
+        remote: Remote,
+        token: u64,
+    ) -> Result<(), NotStarted> {
+        self.transfer(link, token, |partner| {
+            if !partner.visitor.may_read(remote.key) {
+                return Ok(false);
+            }
+            // Bytes from a later holder of the ID would fail their CRC, so once is enough.
+            if partner.permission == Permission::Untried {
+                partner.confirm()?;
+            }
+            process_vm::read(partner.address.pid, local, remote.address).map(|()| true)
+        })
+    }
+
+    pub fn put(
+        &mut self,
+        link: LinkId,
+        local: Source<'_>,
+        remote: Remote,
+        token: u64,
+    ) -> Result<(), NotStarted> {
+        self.transfer(link, token, |partner| {
+            if !partner.visitor.may_write(remote.key) {
+                return Ok(false);
+            }
+            partner.confirm()?;
+            process_vm::write(partner.address.pid, local, remote.address).map(|()| true)
+        })
+    }
+
+    /// Runs `copy`, which returns false if it refuses its key.
+    fn transfer(
+        &mut self,
+        link: LinkId,
+        token: u64,
+        copy: impl FnOnce(&Partner) -> Result<bool, Failure>,
+    ) -> Result<(), NotStarted> {
+        let full = self.done.len() >= UNREPORTED_TRANSFERS;
+        let partner = self.partner(link).ok_or(NotStarted::Down)?;
+        if partner.owner.is_closed() {
+            return Err(NotStarted::Down);
+        } else if partner.permission == Permission::Forbidden {
+            return Err(NotStarted::Unavailable);
+        } else if full {
+            return Err(NotStarted::Full);
+        }
+        let whole = match copy(partner) {
+            Ok(whole) => whole,
+            Err(Failure { moved: 1.., .. }) => false,
+            Err(Failure { cause, .. }) => match cause {
+                Errno::FAULT | Errno::NOMEM | Errno::INVAL => false,
+                Errno::SRCH => return Err(NotStarted::Down),
+                _ if partner.address.is_gone() => return Err(NotStarted::Down),
+                // Mostly EPERM or ENOSYS, but a seccomp filter may choose any number.
+                _ => {
+                    partner.permission = Permission::Forbidden;
+                    if !NOTICED.swap(true, Ordering::Relaxed) {
+                        self.notice = Some(forbidden(partner.address.pid, cause));
+                    }
+                    return Err(NotStarted::Unavailable);
+                }
+            },
+        };
+        if whole {
+            partner.permission = Permission::Granted;
+        }
+        self.done.push_back(RdmaDone { token, whole });
+        Ok(())
+    }
+
+    #[inline]
+    pub fn next_done(&mut self) -> Option<RdmaDone> {
+        self.done.pop_front()
+    }
+
+    /// Each call that returns false repeats the request, in case it or its answer was damaged.
+    pub fn fence(
+        &mut self,
+        link: LinkId,
+        fence: Fence,
+        inbox: &Inbox,
+        outbox: &mut Outbox,
+    ) -> bool {
+        let Some(partner) = self.partner(link) else {
+            return true;
+        };
+        if partner.owner.fence(inbox.ring(link, partner.bit), fence) {
+            return true;
+        }
+        outbox.wake_reader(link);
+        partner.address.is_gone()
+    }
+
+    /// Answers the fences of the peers that have rung.
+    #[cold]
+    pub fn answer_fences(&mut self, outbox: &mut Outbox) {
+        let rung = std::mem::take(&mut self.rung);
+        for (link, partner) in (0..).map(LinkId).zip(&mut self.partners) {
+            if let Some(partner) = partner
+                && rung >> partner.bit & 1 != 0
+                && let Some(ring) = outbox.ring(link)
+            {
+                partner.visitor.answer(ring);
+            }
+        }
+    }
+
+    fn partner(&mut self, link: LinkId) -> Option<&mut Partner> {
+        self.partners.get_mut(link.0 as usize)?.as_mut()
+    }
+}
+
+fn forbidden(pid: u32, cause: Errno) -> String {
+    format!(
+        "single copy with process {pid} is forbidden: {}. Messages go through shared memory \
+         instead. The usual causes are Yama (kernel.yama.ptrace_scope), a seccomp filter that \
+         denies process_vm_readv and process_vm_writev, and containers without CAP_SYS_PTRACE",
+        io::Error::from(cause)
+    )
+}
