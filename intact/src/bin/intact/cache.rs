@@ -24,16 +24,17 @@ fn root_from(xdg_cache: Option<OsString>, home: Option<PathBuf>) -> Option<PathB
     .map(|cache| cache.join("intact"))
 }
 
-/// Returns `root/key`, which holds `product`. It appears whole or not at all, and no lock is
+/// Returns `root/key`, which holds `products`. It appears whole or not at all, and no lock is
 /// taken, since home folders on clusters often cannot lock.
 pub fn get_or_build(
     root: &Path,
     key: &str,
-    product: &str,
+    products: &[&str],
     build: impl FnOnce(&Path) -> Result<()>,
 ) -> Result<PathBuf> {
     let entry = root.join(key);
-    if entry.join(product).is_file() {
+    let is_missing = |product: &str| !entry.join(product).is_file();
+    if !products.iter().any(|product| is_missing(product)) {
         return Ok(entry);
     }
     let unwritable = || {
@@ -49,9 +50,11 @@ pub fn get_or_build(
     let draft = draft.with_context(unwritable)?;
     build(draft.path())?;
 
-    // Renaming fails if another process won the race, or if a cleaner took only the product.
-    if fs::rename(draft.path(), &entry).is_err() && !entry.join(product).is_file() {
-        fs::rename(draft.path().join(product), entry.join(product)).with_context(unwritable)?;
+    // Renaming fails if another process won the race, or if a cleaner took only some products.
+    if fs::rename(draft.path(), &entry).is_err() {
+        for product in products.iter().filter(|product| is_missing(product)) {
+            fs::rename(draft.path().join(product), entry.join(product)).with_context(unwritable)?;
+        }
     }
     Ok(entry)
 }
@@ -84,7 +87,7 @@ mod tests {
         thread::scope(|scope| {
             for _ in 0..8 {
                 scope.spawn(|| {
-                    let entry = get_or_build(root.path(), "key", "product", |folder| {
+                    let entry = get_or_build(root.path(), "key", &["product"], |folder| {
                         all_building.wait();
                         build(folder)
                     });
@@ -93,13 +96,13 @@ mod tests {
             }
         });
         assert_eq!(fs::read_dir(root.path()).unwrap().count(), 1);
-        get_or_build(root.path(), "key", "product", |_| panic!("built again")).unwrap();
+        get_or_build(root.path(), "key", &["product"], |_| panic!("built again")).unwrap();
     }
 
     #[test]
     fn a_failed_build_leaves_nothing() {
         let root = tempfile::tempdir().unwrap();
-        let failed = get_or_build(root.path(), "key", "product", |folder| {
+        let failed = get_or_build(root.path(), "key", &["product"], |folder| {
             build(folder)?;
             anyhow::bail!("the linker failed")
         });
@@ -110,11 +113,11 @@ mod tests {
     #[test]
     fn a_deleted_product_is_built_again() {
         let root = tempfile::tempdir().unwrap();
-        let product = get_or_build(root.path(), "key", "product", build)
+        let product = get_or_build(root.path(), "key", &["product"], build)
             .unwrap()
             .join("product");
         fs::remove_file(&product).unwrap();
-        get_or_build(root.path(), "key", "product", build).unwrap();
+        get_or_build(root.path(), "key", &["product"], build).unwrap();
         assert!(product.is_file());
     }
 }

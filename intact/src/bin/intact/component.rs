@@ -15,6 +15,9 @@ mod payload {
 }
 
 const LIBRARY: &str = "mca_pml_intact.so";
+/// mpirun loads this one, from the same folder.
+const FORWARDER: &str = "mca_schizo_intact.so";
+const FORWARDER_SOURCE: (&str, &str) = ("forward_settings.c", include_str!("forward_settings.c"));
 /// Keeps the answer of `ompi_info`, which takes longer than all the rest of a cached start.
 const CONFIG_FOLDER_NOTE: &str = "sysconfdir";
 
@@ -37,9 +40,11 @@ impl Component {
             root.display()
         );
         let mut hasher = DefaultHasher::new();
-        (payload::HASH, mpicc_arguments()).hash(&mut hasher);
+        (payload::HASH, FORWARDER_SOURCE, mpicc_arguments()).hash(&mut hasher);
         let key = format!("{:016x}-{:016x}", hasher.finish(), mpi.fingerprint);
-        let folder = cache::get_or_build(&root, &key, LIBRARY, |draft| build(&mpi, draft))?;
+        let folder = cache::get_or_build(&root, &key, &[LIBRARY, FORWARDER], |draft| {
+            build(&mpi, draft)
+        })?;
         Ok(Self {
             config_folder: fs::read_to_string(folder.join(CONFIG_FOLDER_NOTE))
                 .ok()
@@ -71,6 +76,10 @@ fn mpicc_arguments() -> Vec<&'static str> {
         "-ldl",
         "-lm",
     ]);
+    if cfg!(feature = "verbs") {
+        // By its run-time name, so that the library's development package is not needed.
+        arguments.push("-l:libibverbs.so.1");
+    }
     arguments
 }
 
@@ -80,12 +89,28 @@ fn build(mpi: &OpenMpi, folder: &Path) -> Result<()> {
     for (name, bytes) in payload::FILES {
         fs::write(sources.path().join(name), bytes).with_context(unwritable)?;
     }
-    let library = folder.join(LIBRARY);
+    let (name, text) = FORWARDER_SOURCE;
+    fs::write(sources.path().join(name), text).with_context(unwritable)?;
+    link(
+        mpi,
+        sources.path(),
+        &mpicc_arguments(),
+        &folder.join(LIBRARY),
+    )?;
+    let arguments = ["-shared", "-fPIC", "-O2", name, "-lopen-rte", "-lopen-pal"];
+    link(mpi, sources.path(), &arguments, &folder.join(FORWARDER))?;
+    if let Some(config_folder) = mpi.ask_config_folder() {
+        fs::write(folder.join(CONFIG_FOLDER_NOTE), config_folder).with_context(unwritable)?;
+    }
+    Ok(())
+}
+
+fn link(mpi: &OpenMpi, sources: &Path, arguments: &[&str], library: &Path) -> Result<()> {
     let output = Command::new(&mpi.mpicc)
-        .current_dir(sources.path())
-        .args(mpicc_arguments())
+        .current_dir(sources)
+        .args(arguments)
         .arg("-o")
-        .arg(&library)
+        .arg(library)
         .output()
         .with_context(|| format!("cannot run {}", mpi.mpicc.display()))?;
     ensure!(
@@ -96,11 +121,7 @@ fn build(mpi: &OpenMpi, folder: &Path) -> Result<()> {
         String::from_utf8_lossy(&output.stderr).trim_end()
     );
     // A crash must not leave an empty library under the final name.
-    File::open(&library)
+    File::open(library)
         .and_then(|file| file.sync_all())
-        .with_context(unwritable)?;
-    if let Some(config_folder) = mpi.ask_config_folder() {
-        fs::write(folder.join(CONFIG_FOLDER_NOTE), config_folder).with_context(unwritable)?;
-    }
-    Ok(())
+        .with_context(|| format!("cannot write to {}", library.display()))
 }

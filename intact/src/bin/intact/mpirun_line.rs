@@ -25,30 +25,20 @@ struct Assignment {
 
 pub struct MpirunLine {
     words: Vec<OsString>,
-    /// Where the options of each program begin. Colons separate programs.
-    program_starts: Vec<usize>,
     assignments: Vec<Assignment>,
 }
 
 impl MpirunLine {
     pub fn parse(words: Vec<OsString>) -> Self {
         let text: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
-        let mut program_starts = Vec::new();
         let mut assignments = Vec::new();
         let mut start = 0;
         for program in text.split(|word| word == ":") {
-            if !program.is_empty() {
-                program_starts.push(start);
-            }
             let program: Vec<&str> = program.iter().map(AsRef::as_ref).collect();
             find_assignments(&program, start, &mut assignments);
             start += program.len() + 1;
         }
-        Self {
-            words,
-            program_starts,
-            assignments,
-        }
+        Self { words, assignments }
     }
 
     pub fn values(&self, param: Param) -> impl Iterator<Item = &str> {
@@ -81,12 +71,7 @@ impl MpirunLine {
         }
     }
 
-    /// The words, with `-x` for each variable before each program.
-    pub fn forwarding(mut self, variables: &[String]) -> Vec<OsString> {
-        for &start in self.program_starts.iter().rev() {
-            let options = variables.iter().flat_map(|name| ["-x".into(), name.into()]);
-            self.words.splice(start..start, options);
-        }
+    pub fn into_words(self) -> Vec<OsString> {
         self.words
     }
 }
@@ -160,10 +145,7 @@ mod tests {
     fn editing_leaves_all_other_words() {
         let mut line = parse("--mca coll a p --mca coll a : -x OMPI_MCA_coll=a q");
         line.replace(&["coll"], "b");
-        let expected = "-x V --mca coll b p --mca coll a : -x V -x OMPI_MCA_coll=b q";
-        assert_eq!(
-            line.forwarding(&["V".into()]),
-            expected.split(' ').collect::<Vec<_>>()
-        );
+        let expected = "--mca coll b p --mca coll a : -x OMPI_MCA_coll=b q";
+        assert_eq!(line.into_words(), expected.split(' ').collect::<Vec<_>>());
     }
 }

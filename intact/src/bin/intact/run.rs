@@ -1,7 +1,6 @@
 //! `intact run`.
 
 use std::convert::Infallible;
-use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -11,11 +10,8 @@ use anyhow::{Context, Result};
 use crate::component::Component;
 use crate::mpirun_line::MpirunLine;
 use crate::open_mpi::find_mpirun;
-use crate::param_files::{Param, ParamFiles, from_environment, variable};
+use crate::param_files::{ParamFiles, from_environment, variable};
 use crate::selection::{self, PML, refuse_other_pml};
-
-const FORWARD_LIST: Param = &["mca_base_env_list"];
-const FORWARD_LIST_DELIMITER: Param = &["mca_base_env_list_delimiter"];
 
 /// Becomes mpirun, so that signals and the exit status need no relaying.
 pub fn exec_mpirun(words: Vec<OsString>) -> Result<Infallible> {
@@ -36,16 +32,7 @@ pub fn exec_mpirun(words: Vec<OsString>) -> Result<Infallible> {
             .map(Into::into)
             .or_else(|| files.inherited(param))
     };
-    let mut parameters = selection::parameters(&component.folder, current)?.to_vec();
-
-    // Other hosts get OMPI_* unasked, but not INTACT_*. mpirun refuses -x beside a list.
-    let mut settings = setting_variables();
-    if let Some(list) = current(FORWARD_LIST).filter(|list| !list.is_empty()) {
-        let delimiter = current(FORWARD_LIST_DELIMITER).unwrap_or_else(|| ";".into());
-        settings.insert(0, list);
-        parameters.push((FORWARD_LIST, settings.join(&delimiter)));
-        settings.clear();
-    }
+    let parameters = selection::parameters(&component.folder, current)?;
 
     let mut command = Command::new(&mpirun);
     for (param, value) in &parameters {
@@ -56,11 +43,6 @@ pub fn exec_mpirun(words: Vec<OsString>) -> Result<Infallible> {
     if !line.has_mca_option(PML) {
         command.args(["--mca", "pml", "intact"]);
     }
-    let error = command.args(line.forwarding(&settings)).exec();
+    let error = command.args(line.into_words()).exec();
     Err(error).with_context(|| format!("cannot run {}", mpirun.display()))
-}
-
-fn setting_variables() -> Vec<String> {
-    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-    names.filter(|name| name.starts_with("INTACT_")).collect()
 }

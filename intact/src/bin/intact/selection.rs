@@ -12,7 +12,8 @@ pub const COMPONENT_PATH: Param = &["mca_base_component_path", "mca_component_pa
 const CHECKED_COLLECTIVES: [&str; 5] = ["basic", "tuned", "libnbc", "self", "inter"];
 
 /// Setting the path replaces Open MPI's default, which these two words stand for.
-const DEFAULT_COMPONENT_PATH: &str = "SYSTEM_DEFAULT:USER_DEFAULT";
+const DEFAULT_COMPONENT_PATH: [&str; 2] = [SYSTEM_FOLDER, "USER_DEFAULT"];
+const SYSTEM_FOLDER: &str = "SYSTEM_DEFAULT";
 
 /// Each parameter with its value. `current` gives the user's value.
 pub fn parameters(
@@ -77,19 +78,21 @@ fn collectives(choice: &str) -> Result<(String, String)> {
     Ok((kept.join(","), dropped.join(",")))
 }
 
-/// Ours goes first, in place of any other entry of the same cache. Open MPI stops searching at a
-/// folder that is missing, so an entry that was cleaned away must not stay.
+/// Ours takes the place of any other entry of the same cache. Open MPI stops searching at a folder
+/// that is missing, so an entry that was cleaned away must not stay. For the same reason ours goes
+/// after the system's: a host that cannot see it still starts, and says that it lacks Intact.
 fn component_path(ours: &str, current: &str) -> String {
     let cache = &ours[..ours.rfind('/').map_or(ours.len(), |slash| slash + 1)];
-    let others: Vec<_> = current
+    let mut folders: Vec<_> = current
         .split(':')
         .filter(|folder| !folder.is_empty() && !folder.starts_with(cache))
         .collect();
-    if others.is_empty() {
-        format!("{ours}:{DEFAULT_COMPONENT_PATH}")
-    } else {
-        format!("{ours}:{}", others.join(":"))
+    if folders.is_empty() {
+        folders.extend(DEFAULT_COMPONENT_PATH);
     }
+    let system = folders.iter().position(|&folder| folder == SYSTEM_FOLDER);
+    folders.insert(system.map_or(0, |at| at + 1), ours);
+    folders.join(":")
 }
 
 #[cfg(test)]
@@ -125,7 +128,7 @@ mod tests {
         let ours = "/c/intact/new";
         assert_eq!(
             component_path(ours, ""),
-            "/c/intact/new:SYSTEM_DEFAULT:USER_DEFAULT"
+            "SYSTEM_DEFAULT:/c/intact/new:USER_DEFAULT"
         );
         assert_eq!(
             component_path(ours, "/a:/c/intact/old:/c/intact2"),
