@@ -1,5 +1,7 @@
 //! Internal to Intact, with no stable API: test suites and benchmarks.
 
+pub mod hosts;
+mod hosts_stream;
 pub mod mpi;
 mod mpi_build;
 mod mpi_job;
