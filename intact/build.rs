@@ -85,6 +85,7 @@ fn build_engine(workspace: &Path, folder: &Path, debug: bool) -> Result<PathBuf>
         ])
         .args(["--release", "--locked", "--target", &target, "--target-dir"])
         .arg(folder)
+        .args(env::var_os("CARGO_FEATURE_VERBS").map(|_| "--features=verbs"))
         // The outer Cargo would take anything on stdout for an instruction.
         .stdout(io::stderr());
 

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use intact_btl::Identity;
+use intact_btl::{Identity, Transport};
 use intact_crc::Algorithm;
 use intact_pml::{Config, Datatype, Engine, Error};
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -59,6 +59,9 @@ pub enum StartError {
     /// TCP cannot be set up.
     #[error(transparent)]
     Tcp(#[from] intact_btl_tcp::SetupError),
+    /// Verbs was asked for, and cannot be set up.
+    #[error("the settings ask for verbs, but {0}")]
+    Verbs(String),
     /// The system refused something else.
     #[error("cannot {0}: {1}")]
     System(&'static str, #[source] io::Error),
@@ -93,6 +96,7 @@ impl<D: Datatype + Send + 'static> Node<D> {
             max_retries: settings.max_retries,
             eager_limit: settings.eager_limit,
             fragment_size: settings.fragment_size,
+            rendezvous: settings.rendezvous,
             peer_timeout: settings.peer_timeout,
             memory_budget: settings.memory_budget,
             job_size: place.size,
@@ -101,7 +105,7 @@ impl<D: Datatype + Send + 'static> Node<D> {
         let mut token = [0; 8];
         getrandom(&mut token, GetRandomFlags::empty())
             .map_err(|error| StartError::System("get a random token", error.into()))?;
-        let transports = transports::open(&settings)?;
+        let transports = transports::open(&settings, place.rank)?;
         let engine = Engine::new(config, identity, u64::from_le_bytes(token), transports);
         let card = engine.card().encode();
         let ticked = Arc::new(AtomicBool::new(false));
@@ -164,7 +168,10 @@ impl<D: Datatype + Send + 'static> Node<D> {
 
     /// This rank's share of the job's totals.
     pub fn totals(&self) -> Totals {
-        Totals::of_one_rank(self.lock().engine.counters())
+        let driver = self.lock();
+        let transports = driver.engine.transports().iter();
+        let registrations = transports.map(|transport| transport.registration_counts().made);
+        Totals::of_one_rank(driver.engine.counters(), registrations.sum())
     }
 
     /// Prints the job's totals, unless the settings say not to.
@@ -175,7 +182,7 @@ impl<D: Datatype + Send + 'static> Node<D> {
     }
 
     /// Leaves the job, once peers have all that they were sent. An error means that a message may
-    /// be lost. From the start of this call, no user's buffer is touched.
+    /// be lost. Operations in progress are abandoned, and their buffers are free on return.
     pub fn close(&self) -> Result<(), Error> {
         self.lock().engine.close();
         loop {

@@ -14,14 +14,22 @@ pub struct Totals {
     ranks: U64,
     verified_bytes: U64,
     repaired_fragments: U64,
+    rdma_bytes: U64,
+    rdma_fragments: U64,
+    damaged_rdma_fragments: U64,
+    registrations: U64,
 }
 
 impl Totals {
-    pub(crate) fn of_one_rank(counters: &Counters) -> Self {
+    pub(crate) fn of_one_rank(counters: &Counters, registrations: u64) -> Self {
         Self {
             ranks: 1.into(),
             verified_bytes: counters.verified_bytes.into(),
             repaired_fragments: counters.count(Recovery::Repaired).into(),
+            rdma_bytes: counters.rdma_bytes.into(),
+            rdma_fragments: counters.rdma_fragments.into(),
+            damaged_rdma_fragments: counters.count(Recovery::DamagedRdma).into(),
+            registrations: registrations.into(),
         }
     }
 
@@ -34,6 +42,15 @@ impl Totals {
         let repaired = self.repaired_fragments;
         let mut line =
             format!("{checksum} verified {verified} bytes, repaired {repaired} fragments");
+        if self.rdma_fragments.get() > 0 {
+            line += &format!(
+                "; by RDMA {} bytes in {} fragments, {} of them damaged, with {} registrations",
+                self.rdma_bytes,
+                self.rdma_fragments,
+                self.damaged_rdma_fragments,
+                self.registrations
+            );
+        }
         if self.ranks.get() != u64::from(job_size) {
             line += &format!(" (counted on {} of {job_size} ranks)", self.ranks);
         }
@@ -47,6 +64,13 @@ impl AddAssign for Totals {
         add(&mut self.ranks, other.ranks);
         add(&mut self.verified_bytes, other.verified_bytes);
         add(&mut self.repaired_fragments, other.repaired_fragments);
+        add(&mut self.rdma_bytes, other.rdma_bytes);
+        add(&mut self.rdma_fragments, other.rdma_fragments);
+        add(
+            &mut self.damaged_rdma_fragments,
+            other.damaged_rdma_fragments,
+        );
+        add(&mut self.registrations, other.registrations);
     }
 }
 
@@ -58,7 +82,7 @@ mod tests {
     fn the_line_sums_ranks_and_owns_up_to_missing_ones() {
         let mut counters = Counters::default();
         counters.verified_bytes = 21;
-        let mut totals = Totals::of_one_rank(&counters);
+        let mut totals = Totals::of_one_rank(&counters, 0);
         totals += totals;
         let whole = "crc32c verified 42 bytes, repaired 0 fragments";
         assert_eq!(totals.line(Algorithm::Crc32c, 2), whole);

@@ -1,15 +1,18 @@
 //! The set of real transports, as one type, so that the hot path has no dynamic dispatch.
 
 use intact_btl::{
-    Backlog, Card, ConnectError, Event, Faulty, Flow, Frame, Full, Link, LinkId, Loopback, RailId,
-    RawHeader, Time, Transport,
+    Access, Backlog, Card, ConnectError, Event, Faulty, Fence, Flow, Frame, Full, Link, LinkId,
+    Loopback, NotStarted, RailId, RawHeader, RdmaDone, RdmaTuning, Registration,
+    RegistrationCounts, Remote, Time, Transport,
 };
 use intact_btl_sm::SharedMemory;
 use intact_btl_tcp::{self as tcp, Tcp};
+#[cfg(feature = "verbs")]
+use intact_btl_verbs::{self as verbs, Verbs};
 use intact_mem::{Sink, Source};
 
-use crate::StartError;
 use crate::settings::{Settings, TransportKind};
+use crate::{StartError, say};
 
 /// Any real transport.
 #[derive(Debug)]
@@ -21,20 +24,66 @@ use crate::settings::{Settings, TransportKind};
 pub enum AnyTransport {
     Loopback(Loopback),
     SharedMemory(SharedMemory),
+    #[cfg(feature = "verbs")]
+    Verbs(Verbs),
     Tcp(Tcp),
 }
 
 /// The transports that `settings` allow, best first.
-pub(crate) fn open(settings: &Settings) -> Result<Vec<Faulty<AnyTransport>>, StartError> {
+pub(crate) fn open(
+    settings: &Settings,
+    rank: u32,
+) -> Result<Vec<Faulty<AnyTransport>>, StartError> {
     let mut transports = vec![AnyTransport::Loopback(Loopback::new())];
     if settings.btl.contains(TransportKind::SharedMemory) {
-        transports.push(AnyTransport::SharedMemory(SharedMemory::new()?));
+        let mut shared = SharedMemory::new()?;
+        shared.set_single_copy_from(settings.single_copy_from.unwrap_or(usize::MAX));
+        transports.push(AnyTransport::SharedMemory(shared));
+    }
+    if settings.btl.contains(TransportKind::Verbs) {
+        transports.extend(open_verbs(settings, rank)?);
     }
     if settings.btl.contains(TransportKind::Tcp) {
         transports.extend(open_tcp(settings)?.map(AnyTransport::Tcp));
     }
     let faulty = |transport| Faulty::new(transport, settings.faults);
     Ok(transports.into_iter().map(faulty).collect())
+}
+
+fn wants_verbs(settings: &Settings) -> bool {
+    settings.btl.named(TransportKind::Verbs) || !settings.verbs_devices.is_empty()
+}
+
+/// Rank 0 speaks for the job, whose hosts are set up alike as a rule.
+#[cfg(feature = "verbs")]
+fn open_verbs(settings: &Settings, rank: u32) -> Result<Option<AnyTransport>, StartError> {
+    let opened = Verbs::new(&verbs::Options {
+        devices: settings.verbs_devices.clone(),
+        gid_index: settings.verbs_gid_index,
+        pinned_limit: settings.verbs_pinned_limit,
+    });
+    let (transport, warning) = match opened {
+        Ok(transport) => {
+            let warning = transport.warning();
+            (Some(AnyTransport::Verbs(transport)), warning)
+        }
+        Err(error) if wants_verbs(settings) => return Err(StartError::Verbs(error.to_string())),
+        Err(error) if error.is_absent() => (None, None),
+        Err(error) => (None, Some(format!("going without verbs: {error}"))),
+    };
+    if let Some(warning) = warning.filter(|_| rank == 0) {
+        say(format_args!("warning: {warning}"));
+    }
+    Ok(transport)
+}
+
+#[cfg(not(feature = "verbs"))]
+fn open_verbs(settings: &Settings, _rank: u32) -> Result<Option<AnyTransport>, StartError> {
+    if wants_verbs(settings) {
+        let reason = "this build of Intact lacks it; build with `--features verbs`";
+        return Err(StartError::Verbs(reason.into()));
+    }
+    Ok(None)
 }
 
 /// A host with no network can still run a job, unless TCP was asked for.
@@ -55,9 +104,21 @@ macro_rules! each {
         match $any {
             AnyTransport::Loopback($transport) => $call,
             AnyTransport::SharedMemory($transport) => $call,
+            #[cfg(feature = "verbs")]
+            AnyTransport::Verbs($transport) => $call,
             AnyTransport::Tcp($transport) => $call,
         }
     };
+}
+
+impl AnyTransport {
+    fn give_notice(&mut self) {
+        if let Self::SharedMemory(transport) = self
+            && let Some(notice) = transport.take_notice()
+        {
+            say(notice);
+        }
+    }
 }
 
 impl Transport for AnyTransport {
@@ -111,5 +172,64 @@ impl Transport for AnyTransport {
 
     fn backlog(&mut self, link: LinkId) -> Backlog {
         each!(self, transport => transport.backlog(link))
+    }
+
+    fn rdma_tuning(&self, link: LinkId) -> Option<RdmaTuning> {
+        each!(self, transport => transport.rdma_tuning(link))
+    }
+
+    fn register(
+        &mut self,
+        link: LinkId,
+        memory: Source<'_>,
+        access: Access,
+    ) -> Option<Registration> {
+        let registration = each!(self, transport => transport.register(link, memory, access));
+        self.give_notice();
+        registration
+    }
+
+    fn release(&mut self, registration: Registration) {
+        each!(self, transport => transport.release(registration));
+    }
+
+    fn get(
+        &mut self,
+        link: LinkId,
+        local: Sink<'_>,
+        registration: &Registration,
+        remote: Remote,
+        token: u64,
+    ) -> Result<(), NotStarted> {
+        let started =
+            each!(self, transport => transport.get(link, local, registration, remote, token));
+        self.give_notice();
+        started
+    }
+
+    fn put(
+        &mut self,
+        link: LinkId,
+        local: Source<'_>,
+        registration: &Registration,
+        remote: Remote,
+        token: u64,
+    ) -> Result<(), NotStarted> {
+        let started =
+            each!(self, transport => transport.put(link, local, registration, remote, token));
+        self.give_notice();
+        started
+    }
+
+    fn next_rdma_done(&mut self) -> Option<RdmaDone> {
+        each!(self, transport => transport.next_rdma_done())
+    }
+
+    fn fence(&mut self, link: LinkId, fence: Fence) -> bool {
+        each!(self, transport => transport.fence(link, fence))
+    }
+
+    fn registration_counts(&self) -> RegistrationCounts {
+        each!(self, transport => transport.registration_counts())
     }
 }

@@ -4,7 +4,7 @@
 
 pub use crate::mpi_build::{c_program, intact_command, rust_program};
 pub use crate::mpi_job::Job;
-pub use crate::mpi_outcome::{Outcome, Totals};
+pub use crate::mpi_outcome::{Outcome, RdmaTotals, Totals};
 
 /// One frame in a hundred is damaged, and one in a hundred is lost.
 pub const FAULTS: &str = "corrupt=0.01,drop=0.01";

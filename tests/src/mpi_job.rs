@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::mpi_build::{intact_command, work_dir};
+use crate::mpi_build::{intact_command, work_dir, workspace_dir};
 use crate::mpi_outcome::Outcome;
 
 /// Only a hang should reach this: jobs take seconds.
@@ -49,6 +49,17 @@ impl Job {
         Self::new("sh")
             .args(["-ec", script, "sh"])
             .env("intact", intact_command())
+    }
+
+    /// Like [`Job::shell`], in a virtual machine with the Soft-RoCE devices `rxe0` to `rxe3`, under
+    /// `intact env`. Device `rxeN` is cabled to the bridge port `swN`.
+    pub fn in_guest(script: &str) -> Self {
+        // The component is built outside, since the guest is emulated and slow.
+        Self::shell(r#"eval "$("$intact" env)"; exec "$guest" sh -ec "$script" sh "$@""#)
+            .env("guest", workspace_dir().join("scripts/rxe-vm"))
+            .env("script", script)
+            .env("RXE_VM_DEVICES", "4")
+            .time_limit(5 * TIME_LIMIT)
     }
 
     fn new(program: impl AsRef<OsStr>) -> Self {

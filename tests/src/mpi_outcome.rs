@@ -12,17 +12,43 @@ pub struct Totals {
     pub verified: u64,
     /// Fragments repaired by the whole job.
     pub repaired: u64,
+    /// The rest of the line, if any fragment moved by put or get.
+    pub rdma: Option<RdmaTotals>,
+}
+
+/// `by RDMA 123456 bytes in 9 fragments, 1 of them damaged, with 2 registrations`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the line says it")]
+pub struct RdmaTotals {
+    pub bytes: u64,
+    pub fragments: u64,
+    pub damaged: u64,
+    pub registrations: u64,
+}
+
+impl RdmaTotals {
+    fn parse(text: &str) -> Option<Self> {
+        let words = text.split_once("by RDMA ")?.1.split(' ');
+        let mut numbers = words.filter_map(|word| word.parse().ok());
+        Some(Self {
+            bytes: numbers.next()?,
+            fragments: numbers.next()?,
+            damaged: numbers.next()?,
+            registrations: numbers.next()?,
+        })
+    }
 }
 
 impl Totals {
     fn parse(line: &str) -> Option<Self> {
         let (checksum, rest) = line.strip_prefix("intact: ")?.split_once(" verified ")?;
         let (verified, rest) = rest.split_once(" bytes, repaired ")?;
-        let (repaired, _) = rest.split_once(" fragments")?;
+        let (repaired, rest) = rest.split_once(" fragments")?;
         Some(Self {
             checksum: checksum.to_owned(),
             verified: verified.parse().ok()?,
             repaired: repaired.parse().ok()?,
+            rdma: RdmaTotals::parse(rest),
         })
     }
 }
@@ -150,6 +176,7 @@ mod tests {
             checksum: "crc32c".into(),
             verified: 12,
             repaired: 7,
+            rdma: None,
         };
         assert_eq!(totals, Some(wanted));
         assert_eq!(Totals::parse("intact: injecting faults"), None);

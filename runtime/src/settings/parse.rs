@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use intact_btl::FaultPlan;
 use intact_crc::Algorithm;
+use intact_pml::Rendezvous;
 
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
@@ -20,6 +21,16 @@ pub fn algorithm(text: &str) -> Result<Algorithm, String> {
         .into_iter()
         .find(|algorithm| algorithm.name() == text)
         .ok_or_else(|| NOT_A_CHOICE.into())
+}
+
+pub fn rendezvous(text: &str) -> Result<Rendezvous, String> {
+    match text {
+        "auto" => Ok(Rendezvous::Auto),
+        "copy" => Ok(Rendezvous::Copy),
+        "put" => Ok(Rendezvous::Put),
+        "get" => Ok(Rendezvous::Get),
+        _ => Err("it is none of the choices".into()),
+    }
 }
 
 pub fn switch(text: &str) -> Result<bool, String> {

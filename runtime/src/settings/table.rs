@@ -6,6 +6,7 @@ use std::time::Duration;
 use intact_btl::FaultPlan;
 use intact_btl_tcp::Selector;
 use intact_crc::Algorithm;
+use intact_pml::Rendezvous;
 
 use super::parse::{self, GIB, KIB, MIB};
 use super::{Definition, Transports};
@@ -54,8 +55,8 @@ settings! {
     btl: Transports {
         default: "auto",
         help: "The transports to use. The transport self is always on.",
-        accepts: "auto, a list of self, sm (or vader) and tcp such as self,sm, or a list to leave \
-                  out such as ^sm",
+        accepts: "auto, a list of self, sm (or vader), verbs and tcp such as self,sm, or a list \
+                  to leave out such as ^sm",
         parse: Transports::parse,
     }
     checksum: Algorithm {
@@ -81,6 +82,20 @@ settings! {
         help: "The size of the fragments of a large message. Transports cap it.",
         accepts: "auto, or a size from 64 to 1MiB, such as 16k, 16KiB or 16384",
         parse: |text| parse::auto_or_size(text, 64..=MIB),
+    }
+    rendezvous: Rendezvous {
+        default: "auto",
+        help: "How the large messages that this process sends move: in copied fragments, or by \
+               put or get where the transport can.",
+        accepts: "auto, copy, put or get",
+        parse: parse::rendezvous,
+    }
+    single_copy_from: Option<usize> {
+        default: "never",
+        help: "From this length on, rendezvous=auto has the receiver on the same host read the \
+               sender's memory by a system call.",
+        accepts: "never, or a size up to 64GiB, such as 64k, 1MiB or 65536",
+        parse: |text| (text != "never").then(|| parse::size(text, 0..=64 * GIB)).transpose(),
     }
     memory_budget: usize {
         default: "64MiB",
@@ -111,6 +126,24 @@ settings! {
         help: "The ports that TCP listens on, one for each process and address.",
         accepts: "any, or a range of ports from 1 to 65535 such as 50000-50999",
         parse: parse::ports,
+    }
+    verbs_devices: Vec<String> {
+        default: "all",
+        help: "The verbs ports to use, each as a rail. The nth pairs with a peer's nth.",
+        accepts: "all, or a list of devices and ports such as mlx5_0,mlx5_1:2",
+        parse: |text| parse::list(text, "all"),
+    }
+    verbs_gid_index: Option<u32> {
+        default: "auto",
+        help: "The GID to use. By default RoCE takes a version 2 GID, and InfiniBand goes by LID.",
+        accepts: "auto, or a whole number from 0 to 255",
+        parse: |text| (text != "auto").then(|| parse::count(text, 0..=255)).transpose(),
+    }
+    verbs_pinned_limit: Option<usize> {
+        default: "auto",
+        help: "How much of the program's memory may stay registered.",
+        accepts: "auto, or a size from 0 to 1024GiB, such as 512m, 4GiB or 1048576",
+        parse: |text| parse::auto_or_size(text, 0..=1024 * GIB),
     }
     faults: Option<FaultPlan> {
         default: "off",

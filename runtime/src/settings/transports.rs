@@ -9,6 +9,8 @@ pub enum TransportKind {
     SharedMemory,
     /// `tcp`.
     Tcp,
+    /// `verbs`, for InfiniBand and RoCE.
+    Verbs,
 }
 
 impl TransportKind {
@@ -17,6 +19,7 @@ impl TransportKind {
             "self" => Ok(Self::Loopback),
             "sm" | "vader" => Ok(Self::SharedMemory),
             "tcp" => Ok(Self::Tcp),
+            "verbs" => Ok(Self::Verbs),
             _ if name.starts_with('^') => Err("^ goes only before the whole list".into()),
             _ => Err(format!("there is no transport called {name:?}")),
         }
