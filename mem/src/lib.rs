@@ -1,10 +1,18 @@
-//! Internal to Intact, with no stable API: free lists and user buffers.
+//! Internal to Intact, with no stable API: free lists, user buffers and their registration.
 
 mod fragment;
 mod free_list;
 #[allow(unsafe_code)]
 mod region;
+mod registered;
+mod registration_cache;
+mod released;
 
 pub use fragment::{Fragment, FragmentPool};
 pub use free_list::{FreeList, Handle};
 pub use region::{Sink, Source};
+pub use registered::{Registrar, Rights};
+pub use registration_cache::RegistrationCache;
+pub use released::{
+    disable_caching, enable_caching, note_released, release_hooks_wanted, want_release_hooks,
+};
