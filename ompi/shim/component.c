@@ -116,6 +116,8 @@ static mca_pml_base_module_t *component_init(int *priority, bool progress_thread
         stop_job("cannot start: out of memory");
     }
     start_engine();
+    memory_start();
+    coverage_start();
     peers_start();
     *priority = PRIORITY;
     return &module;
@@ -128,6 +130,7 @@ static int component_finalize(void)
         peers_finish();
         intact_free(engine);
         engine = NULL;
+        memory_finish();
         requests_finish();
     }
     return OMPI_SUCCESS;

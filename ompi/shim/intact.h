@@ -121,6 +121,15 @@ int intact_receive_matched(intact_engine *engine, intact_handle message,
 size_t intact_progress(intact_engine *engine, intact_completion *completions, size_t capacity,
                        bool *busy);
 
+/* Whether a transport of a started engine registers memory, and so would gain from a cache. */
+bool intact_registers_memory(void);
+
+/* These bytes are about to be unmapped or remapped. Any thread may call it, even inside free. */
+void intact_memory_released(const void *address, size_t length);
+
+/* Enable it only while intact_memory_released hears of every release. */
+void intact_cache_registrations(bool enable);
+
 /* Prints pending operations and the state of each peer on stderr. */
 void intact_dump(intact_engine *engine);
 

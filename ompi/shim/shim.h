@@ -27,16 +27,42 @@ extern bool threaded;         /* whether several threads may be in the PML at on
 
 void abi_require_match(void);
 
+/* coverage.c */
+
+enum unchecked_path {
+    UNCHECKED_COLLECTIVES,
+    UNCHECKED_WINDOW,
+    UNCHECKED_SHARED_WINDOW,
+    UNCHECKED_PATHS,
+};
+
+extern bool strict;
+
+void coverage_start(void);
+void coverage_note(enum unchecked_path path);
+void coverage_check_collectives(void);
+void coverage_finish(intact_peer parent, const intact_peer *children, size_t child_count);
+
+/* windows.c */
+
+void windows_start(void);
+
 /* errors.c */
 
 int error_class(int engine_code);
 void report(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void stop_job(const char *format, ...) __attribute__((format(printf, 1, 2), noreturn));
 
+/* memory.c */
+
+void memory_start(void);
+void memory_finish(void);
+
 /* params.c */
 
 int params_register(void);
 void params_collect(const char **forced, const char **site);
+bool param_is_one_of(const char *name, const char *const *words);
 
 /* peers.c */
 
@@ -44,6 +70,8 @@ void params_collect(const char **forced, const char **site);
 struct contact {
     intact_peer peer;
     unsigned communicators; /* that hold it; counted only for processes of other jobs */
+    size_t card_length;     /* 0 in our own job */
+    uint8_t card[];
 };
 
 extern bool met_other_jobs;

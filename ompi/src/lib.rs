@@ -7,6 +7,7 @@
 
 mod codes;
 mod lifecycle;
+mod memory;
 mod messages;
 mod settings;
 mod totals;
