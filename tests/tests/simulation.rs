@@ -225,3 +225,27 @@ fn a_rail_that_was_silent_is_tried_before_the_peer_is_given_up() {
     assert!(cluster.count(Recovery::DamagedPayload) > 3);
     cluster.finish();
 }
+
+#[test]
+fn a_link_that_flaps_and_carries_nothing_ends_by_peer_timeout() {
+    const TIMEOUT: Duration = Duration::from_secs(2);
+    for (down, up) in [(100, 1), (30, 30), (7, 3)] {
+        let mut setup = setup(1);
+        setup.config.peer_timeout = TIMEOUT;
+        let mut cluster = Cluster::new(setup);
+        let letter = Letter::new(0, 1, LARGE);
+        let cookies = [cluster.expect(letter), cluster.send(letter)];
+        while cookies.iter().any(|&it| cluster.result(it).is_none()) {
+            assert!(cluster.now() < 3 * TIMEOUT, "down {down} ms, up {up} ms");
+            for (condition, millis) in [(Condition::Down, down), (Condition::Silent, up)] {
+                cluster.apply(one_way(0, condition));
+                cluster.apply(one_way(1, condition));
+                cluster.run_for(Duration::from_millis(millis));
+            }
+        }
+        assert!(cluster.now() >= TIMEOUT && cluster.count(Recovery::RailDown) > 20);
+        for cookie in cookies {
+            assert_eq!(cause(cluster.wait(cookie)), Cause::Unreachable(TIMEOUT));
+        }
+    }
+}

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use intact_btl::PeerId;
-use intact_pml::{Completion, Envelope, Error, Limit, Mode, Pattern, Started, Status};
+use intact_pml::{Completion, Envelope, Error, Limit, Mode, Pattern, Recovery, Started, Status};
 
 use super::cluster::Operation;
 use super::memory::{Buffer, text};
@@ -92,6 +92,8 @@ impl Cluster {
     fn buffer(&mut self, len: usize, layout: Layout) -> Rc<Buffer> {
         let buffer = Buffer::new(len, layout);
         self.buffers.push(buffer.clone());
+        let reachable = &mut self.network.borrow_mut().devices.buffers;
+        reachable.insert(buffer.start() as usize, buffer.clone());
         buffer
     }
 
@@ -305,8 +307,10 @@ impl Cluster {
         self.processes[rank].closing = true;
         self.processes[rank].engine.close();
         self.after_call(rank);
+        let process = &self.processes[rank];
         assert!(
-            self.processes[rank].pending.is_empty(),
+            process.pending.is_empty()
+                || process.engine.counters().count(Recovery::RdmaWithheld) > 0,
             "an operation outlived closing"
         );
     }

@@ -18,7 +18,7 @@ use super::memory::{Buffer, Packer};
 use super::model::Model;
 use super::network::Network;
 use super::transport::Adapter;
-use super::{Condition, Noise, Rank, Setup};
+use super::{Attempt, Condition, Noise, Rank, Setup};
 
 const TICK: Duration = Duration::from_micros(100);
 const LONGEST_TICK: Duration = Duration::from_millis(30);
@@ -176,6 +176,16 @@ impl Cluster {
         network.pipes[network.pipe(from, to, rail)].payload_bytes
     }
 
+    /// Every put and get so far.
+    pub fn attempts(&self) -> Vec<Attempt> {
+        self.network.borrow().devices.attempts.clone()
+    }
+
+    /// How often the rest of a failed put has landed.
+    pub fn late_writes(&self) -> u64 {
+        self.network.borrow().devices.late_writes
+    }
+
     pub(super) fn trace(&self, what: fmt::Arguments<'_>) {
         if self.setup.trace {
             eprintln!("{:?} {what}", self.now());
@@ -241,6 +251,7 @@ impl Cluster {
             _ => {}
         }
         process.next_step = now;
+        self.network.borrow_mut().ports[rank].away = presence == Presence::Away;
         match presence {
             Presence::Inside => self.after_call(rank),
             Presence::Away => process.next_step += REPAIR_INTERVAL,
@@ -311,8 +322,13 @@ impl Cluster {
             .agenda
             .first_key_value()
             .map_or(Time::MAX, |(&at, _)| at);
-        let next = step_at.min(change_at);
+        let device_at = network.devices.next_step();
+        let next = step_at.min(change_at).min(device_at);
         network.now = next.min(end).max(network.now);
+        if next == device_at && next <= end {
+            network.run_devices();
+            return true;
+        }
         drop(network);
         if next > end {
             return false;
@@ -386,6 +402,9 @@ impl Cluster {
         let process = &mut self.processes[rank];
         if let Some(result) = process.engine.poll_closed() {
             process.closed = Some(result.clone());
+            assert!(process.pending.is_empty(), "an operation never ended");
+            let leaked = self.network.borrow().registrations(rank);
+            assert_eq!(leaked, 0, "registrations outlived closing");
             if let Err(error) = result {
                 self.judge_error(rank, None, &error);
             }

@@ -115,6 +115,10 @@ impl Cluster {
                     })
             },
         );
+        self.run_until("every registration was released", |cluster| {
+            let network = cluster.network.borrow();
+            members.iter().all(|&rank| network.registrations(rank) == 0)
+        });
     }
 
     /// Settles, closes every rank, and judges the whole run.

@@ -37,6 +37,8 @@ pub(super) struct Buffer {
     layout: Layout,
     /// Whether the engine may use it now.
     lent: Cell<bool>,
+    /// Whether its operation has ended.
+    retired: Cell<bool>,
     /// How far its datatype has got.
     position: Cell<usize>,
     /// Its CRC when the program went away.
@@ -51,6 +53,7 @@ impl Buffer {
             cells: unsafe { Box::from_raw(bytes as *mut [Cell<u8>]) },
             layout,
             lent: Cell::new(true),
+            retired: Cell::new(false),
             position: Cell::new(0),
             left_as: Cell::new(0),
         })
@@ -60,7 +63,7 @@ impl Buffer {
         self.cells.len() - 2 * GUARD
     }
 
-    fn start(&self) -> *mut u8 {
+    pub fn start(&self) -> *mut u8 {
         self.cells[GUARD..].as_ptr().cast::<u8>().cast_mut()
     }
 
@@ -75,6 +78,21 @@ impl Buffer {
     pub fn with<R>(&self, visit: impl FnOnce(&mut [u8]) -> R) -> R {
         let len = self.len();
         self.with_guards(|bytes| visit(&mut bytes[GUARD..][..len]))
+    }
+
+    /// For a device, which may reach the buffer while it is withheld from the engine.
+    pub fn with_true_bytes<R>(&self, visit: impl FnOnce(&mut [u8]) -> R) -> R {
+        if self.lent.get() || self.retired.get() {
+            return self.with(visit);
+        }
+        self.lend_again();
+        let result = self.with(visit);
+        self.withhold();
+        result
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.retired.get()
     }
 
     pub fn for_send(self: &Rc<Self>) -> SendBuffer<Packer> {
@@ -119,6 +137,7 @@ impl Buffer {
     /// Its operation has ended, having written at most the first `used` bytes. They are wiped, so
     /// that a late read sends a wrong message, and even a late write of the right bytes shows.
     pub fn retire(&self, used: usize) {
+        self.retired.set(true);
         self.lent.set(false);
         self.with(|bytes| bytes[..used].fill(BLANK));
         assert!(self.is_blank(), "bytes were written outside a message");

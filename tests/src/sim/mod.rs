@@ -15,6 +15,7 @@ mod memory;
 mod model;
 mod network;
 mod noise;
+mod rdma;
 mod scenario;
 mod setup;
 mod transport;
@@ -25,6 +26,7 @@ pub use cluster::{Change, Cluster, Presence};
 pub use model::Filter;
 pub use network::{Condition, Rail};
 pub use noise::Noise;
+pub use rdma::{Attempt, Device};
 pub use setup::Setup;
 
 /// A process's index in its [`Cluster`].

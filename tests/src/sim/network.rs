@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use intact_btl::{Backlog, Card, Event, HEADER_BYTES, RailId, RawHeader, Time, Tuning};
+use intact_btl::{Backlog, Card, Event, HEADER_BYTES, RailId, RawHeader, RdmaDone, Time, Tuning};
 use intact_pml::wire::Seal;
 
 use super::dice::Dice;
 use super::noise::{Noise, damage_header, damage_payload};
+use super::rdma::{Device, Devices};
 use super::{Rank, Setup};
 
 /// One of the rails that join every pair of ranks.
@@ -21,6 +22,8 @@ pub struct Rail {
     pub capacity: usize,
     /// What the transport tells the engine.
     pub tuning: Tuning,
+    /// Its put and get, if it has them.
+    pub device: Option<Device>,
 }
 
 /// The state of one direction of a rail.
@@ -84,6 +87,10 @@ impl Pipe {
 pub(super) struct Port {
     pub card: Card,
     pub gone: bool,
+    /// Whether its repair thread is the caller.
+    pub away: bool,
+    /// Its puts and gets that have ended.
+    pub ended: VecDeque<RdmaDone>,
     /// The pipes that it reads.
     pub incoming: Vec<usize>,
     pub events: VecDeque<Event>,
@@ -99,6 +106,7 @@ pub(super) struct Network {
     pub mirrored: bool,
     pub pipes: Vec<Pipe>,
     pub ports: Vec<Port>,
+    pub devices: Devices,
     pub faults: u64,
     pub trace: bool,
 }
@@ -127,6 +135,7 @@ impl Network {
             mirrored: setup.mirrored,
             pipes: (0..ranks * ranks * rails).map(pipe).collect(),
             ports: (0..ranks).map(|_| Port::default()).collect(),
+            devices: Devices::default(),
             faults: 0,
             trace: setup.trace,
         }
@@ -136,7 +145,7 @@ impl Network {
         (from * self.ports.len() + to) * self.rails.len() + rail
     }
 
-    fn way_back(&self, pipe: usize) -> usize {
+    pub fn way_back(&self, pipe: usize) -> usize {
         let Pipe { from, to, rail, .. } = self.pipes[pipe];
         self.pipe(to, from, rail)
     }
@@ -150,7 +159,7 @@ impl Network {
             .all(|rail| self.pipes[self.pipe(from, to, rail)].condition == Condition::Down)
     }
 
-    fn wake(&mut self, rank: Rank, at: Time) {
+    pub fn wake(&mut self, rank: Rank, at: Time) {
         let alarm = &mut self.ports[rank].alarm;
         *alarm = at.min(*alarm);
     }
@@ -242,7 +251,7 @@ impl Network {
         }
     }
 
-    fn strikes(&mut self, percent: usize) -> bool {
+    pub fn strikes(&mut self, percent: usize) -> bool {
         let struck = self.dice.percent(percent);
         self.faults += u64::from(struck);
         struck

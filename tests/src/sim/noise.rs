@@ -25,6 +25,16 @@ pub struct Noise {
     pub reorder: usize,
     /// The queue is full.
     pub full: usize,
+    /// A put or get changes a bit or a burst.
+    pub rdma_damage: usize,
+    /// It ends part-way. The rest of a put lands later.
+    pub rdma_broken: usize,
+    /// It does not start, because the link is down or the system forbids it.
+    pub rdma_refused: usize,
+    /// It goes with a wrong key.
+    pub wrong_key: usize,
+    /// Memory cannot be registered.
+    pub unregistered: usize,
 }
 
 impl Noise {
@@ -42,6 +52,11 @@ impl Noise {
             delay: chance(5),
             reorder: chance(20),
             full: chance(30),
+            rdma_damage: chance(60),
+            rdma_broken: chance(60),
+            rdma_refused: chance(10),
+            wrong_key: chance(10),
+            unregistered: chance(10),
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use intact_btl::Tuning;
+use intact_btl::{RdmaTuning, Tuning};
 use intact_crc::Algorithm;
-use intact_pml::Config;
+use intact_pml::{Config, Rendezvous};
 
-use super::Rail;
 use super::dice::Dice;
+use super::{Device, Rail};
 
 /// The ranks, their settings and their rails.
 #[derive(Clone, Debug)]
@@ -46,11 +46,12 @@ impl Rail {
             latency,
             bandwidth,
             capacity: 32,
+            device: None,
             tuning,
         }
     }
 
-    fn draw(dice: &mut Dice, size: usize) -> Self {
+    fn draw(dice: &mut Dice, size: usize, rdma_percent: usize) -> Self {
         let (latency, bandwidth) = (
             dice.micros(1..=1000),
             dice.scale(10_000_000..=10_000_000_000),
@@ -76,7 +77,25 @@ impl Rail {
             latency,
             bandwidth: bandwidth as u64,
             capacity: dice.scale(1..=128),
+            device: dice.percent(rdma_percent).then(|| Device::draw(dice, size)),
             tuning,
+        }
+    }
+}
+
+impl Device {
+    fn draw(dice: &mut Dice, size: usize) -> Self {
+        let (from, fragment) = (dice.scale(1..=4 * size), dice.scale(64..=4 * size));
+        let fence_time = dice.micros(1..=20_000);
+        Self {
+            tuning: RdmaTuning {
+                from: dice.pick(&[from, from, usize::MAX]),
+                fragment,
+                chunk: dice.scale(fragment..=16 * fragment),
+            },
+            depth: dice.scale(1..=32),
+            keeps_keys: dice.percent(50),
+            fence_time: dice.pick(&[Duration::ZERO, fence_time, fence_time]),
         }
     }
 }
@@ -106,6 +125,11 @@ impl Setup {
         };
         let size = dice.scale(128..=4096);
         let rails = dice.pick(&[1, 1, 1, 1, 2, 2, 2, 3, 3, 8]);
+        let rdma_percent = dice.pick(&[0, 60, 100]);
+        let rendezvous = {
+            use Rendezvous::{Auto, Copy, Get, Put};
+            dice.pick(&[Auto, Auto, Copy, Get, Get, Put, Put, Put])
+        };
         let usual = Config::default();
         let mut small = |percent, range| dice.percent(percent).then(|| dice.scale(range));
         let config = Config {
@@ -123,13 +147,16 @@ impl Setup {
             window: small(60, 1..=32).unwrap_or(usual.window),
             max_requests: small(10, 1..=16).unwrap_or(usual.max_requests),
             max_announcements: small(3, 1..=16).unwrap_or(usual.max_announcements),
+            rendezvous,
             ..usual
         };
         Self {
             seed: dice.word(),
             ranks,
             config,
-            rails: (0..rails).map(|_| Rail::draw(dice, size)).collect(),
+            rails: (0..rails)
+                .map(|_| Rail::draw(dice, size, rdma_percent))
+                .collect(),
             mirrored: dice.percent(30),
             trace: false,
         }

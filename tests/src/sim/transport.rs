@@ -1,11 +1,12 @@
 //! One rank's end of the simulated network.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::rc::Rc;
 
 use intact_btl::{
-    Backlog, Card, ConnectError, Event, Flow, Frame, Full, Link, LinkId, RailId, RawHeader, Time,
-    Transport,
+    Access, Backlog, Card, ConnectError, Event, Fence, Flow, Frame, Full, Link, LinkId, NotStarted,
+    RailId, RawHeader, RdmaDone, RdmaTuning, Registration, Remote, Time, Transport,
 };
 use intact_mem::{Sink, Source};
 
@@ -29,6 +30,11 @@ impl Adapter {
             turn: 0,
         }
     }
+}
+
+fn addresses(memory: Source<'_>) -> Range<usize> {
+    let start = memory.as_ptr() as usize;
+    start..start + memory.len()
 }
 
 impl Transport for Adapter {
@@ -136,5 +142,60 @@ impl Transport for Adapter {
 
     fn backlog(&mut self, link: LinkId) -> Backlog {
         self.network.borrow().backlog(link.0 as usize)
+    }
+
+    fn rdma_tuning(&self, link: LinkId) -> Option<RdmaTuning> {
+        let network = self.network.borrow();
+        let device = network.rails[network.pipes[link.0 as usize].rail].device;
+        device.map(|device| device.tuning)
+    }
+
+    fn register(
+        &mut self,
+        link: LinkId,
+        memory: Source<'_>,
+        access: Access,
+    ) -> Option<Registration> {
+        (self.network.borrow_mut()).register(link.0 as usize, addresses(memory), access)
+    }
+
+    fn release(&mut self, registration: Registration) {
+        self.network.borrow_mut().release(registration);
+    }
+
+    fn get(
+        &mut self,
+        link: LinkId,
+        local: Sink<'_>,
+        registration: &Registration,
+        remote: Remote,
+        token: u64,
+    ) -> Result<(), NotStarted> {
+        let local = (addresses(local.as_source()), Access::LocalWrite);
+        let network = &mut *self.network.borrow_mut();
+        network.start_transfer(link.0 as usize, local, registration, remote, token)
+    }
+
+    fn put(
+        &mut self,
+        link: LinkId,
+        local: Source<'_>,
+        registration: &Registration,
+        remote: Remote,
+        token: u64,
+    ) -> Result<(), NotStarted> {
+        let local = (addresses(local), Access::LocalRead);
+        let network = &mut *self.network.borrow_mut();
+        network.start_transfer(link.0 as usize, local, registration, remote, token)
+    }
+
+    fn next_rdma_done(&mut self) -> Option<RdmaDone> {
+        let port = &mut self.network.borrow_mut().ports[self.rank];
+        assert!(!port.away, "the repair thread collected RDMA");
+        port.ended.pop_front()
+    }
+
+    fn fence(&mut self, link: LinkId, fence: Fence) -> bool {
+        self.network.borrow_mut().fence(link.0 as usize, fence)
     }
 }
