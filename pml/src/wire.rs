@@ -443,7 +443,8 @@ impl Target {
         }
     }
 
-    pub(crate) fn remote(self) -> Remote {
+    /// What a transport takes.
+    pub fn remote(self) -> Remote {
         Remote {
             address: self.address.get(),
             key: self.key.get(),

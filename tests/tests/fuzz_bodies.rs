@@ -46,7 +46,8 @@ fn an_engine_survives_a_hostile_peer() {
          DamagedPayload, DamagedStatus, Gap, Duplicate, Held, Refused, PlacedEarly, Bound, \
          Resent, Repaired, Timeout, Backlogged, CopyPoolFull, CreditDemanded, CreditRefused, \
          HeadStartDiscarded, Deferred, BufferChanged, RailDown, RailRestored, RetryLimit, \
-         Unanswered, Unreachable, PeerGone, PeerGaveUp, LastAckLost",
+         Unanswered, Unreachable, PeerGone, PeerGaveUp, LastAckLost, fragment verified in place, \
+         DamagedRdma, RdmaFailed, RdmaFenced, RdmaUnavailable, RdmaWithheld",
     );
 }
 
@@ -54,8 +55,8 @@ fn an_engine_survives_a_hostile_peer() {
 fn headers_and_cards_decode_or_are_refused() {
     assert_reached(
         &run(frames::explore, 5000, 200),
-        "Match, Rndv, Cts, Demand, Close, Data, Status, Fail, unknown kind, card, senseless card, \
-         card of another version",
+        "Match, Rndv, Cts, Demand, Close, Data, Status, Offer, Put, Fin, Fail, unknown kind, card, \
+         senseless card, card of another version",
     );
 }
 
@@ -72,8 +73,11 @@ fn settings_take_or_refuse_any_text() {
     let reached = run(settings::explore, 500, 500);
     assert_reached(&reached, "size read back");
     for name in DEFINITIONS.iter().map(|definition| definition.name) {
-        let states = format!("{name} accepted, {name} refused, {name} not UTF-8");
-        assert_reached(&reached, &states);
+        assert_reached(&reached, &format!("{name} accepted, {name} not UTF-8"));
+        // Any text may be the name of a device.
+        if name != "verbs_devices" {
+            assert_reached(&reached, &format!("{name} refused"));
+        }
     }
 }
 

@@ -6,9 +6,11 @@ mod script;
 use std::time::Duration;
 
 use bystander::{MOST_AHEAD, Traffic};
-use intact_btl::{Event, RailId};
+use intact_btl::{Event, NotStarted, RailId};
 use intact_mem::Handle;
-use intact_pml::{Cause, Config, Envelope, Error, Mode, Pattern, Recovery, Usage, Violation};
+use intact_pml::{
+    Cause, Config, Envelope, Error, Mode, Pattern, Recovery, Rendezvous, Usage, Violation,
+};
 use script::Script;
 
 use crate::Reached;
@@ -47,6 +49,7 @@ pub fn explore(data: &[u8]) -> Reached {
         window: input.pick(&[256, 4, 1]),
         max_requests: input.pick(&[64, 4]),
         max_announcements: input.pick(&[1024, 8]),
+        rendezvous: input.pick(&[Rendezvous::Auto, Rendezvous::Put, Rendezvous::Get]),
         ..Config::default()
     };
     let rails = input.pick(&[1, 2, 3]);
@@ -93,9 +96,9 @@ fn time(input: &mut Input<'_>) -> Duration {
 impl Run {
     fn step(&mut self, input: &mut Input<'_>) {
         let rig = &mut self.rig;
-        match input.below(64) {
+        match input.below(70) {
             0..28 => {
-                if let Some(packet) = self.script.next(input, &mut rig.forger) {
+                if let Some(packet) = self.script.next(input, rig) {
                     rig.inject(packet);
                 }
                 match input.below(8) {
@@ -121,8 +124,33 @@ impl Run {
             52..55 => rig.repair(time(input)),
             55..58 => self.probe(input),
             58..61 => self.meddle(input),
-            _ => self.disturb(input),
+            61..64 => self.disturb(input),
+            _ => self.work_device(input),
         }
+    }
+
+    /// Ends a put or get, or changes how the device behaves.
+    fn work_device(&mut self, input: &mut Input<'_>) {
+        let victim = &mut self.rig.victim;
+        let under_way = victim.device().under_way();
+        if let Some(at) = input.index(under_way) {
+            victim.end_transfer(at, !input.one_in(4), input.pick(&[FILL, FILL, !FILL]));
+            self.rig.settle();
+        } else {
+            use NotStarted::{Down, Full, Unavailable};
+            let mut device = victim.device();
+            device.refusal = input
+                .one_in(4)
+                .then(|| input.pick(&[Full, Down, Unavailable]));
+            device.exhausted = input.one_in(8);
+            device.slow_fences = input.one_in(3);
+        }
+    }
+
+    /// Whether requests may have ended that are not handed back yet.
+    fn may_withhold(&self) -> bool {
+        let counters = self.rig.victim.engine.counters();
+        counters.count(Recovery::RdmaWithheld) > 0
     }
 
     fn exchange(&mut self, input: &mut Input<'_>) {
@@ -182,7 +210,7 @@ impl Run {
             _ => {
                 rig.victim.engine.close();
                 rig.victim.collect();
-                assert!(rig.victim.pending.is_empty());
+                assert!(self.rig.victim.pending.is_empty() || self.may_withhold());
                 self.closed = true;
             }
         }
@@ -207,7 +235,8 @@ impl Run {
         assert_eq!(self.rig.end_of(HONEST), None);
 
         let (usage, config) = (self.rig.victim.engine.usage(), &self.config);
-        assert_eq!(usage.sends + usage.receives, self.rig.victim.pending.len());
+        let (known, pending) = (usage.sends + usage.receives, self.rig.victim.pending.len());
+        assert!(known == pending || known < pending && self.may_withhold());
         assert!(usage.sends.max(usage.receives) <= config.max_requests);
         assert!(usage.transfers <= usage.receives);
         assert!(usage.unexpected_bytes as u64 <= usage.unexpected_credit);
@@ -257,6 +286,7 @@ impl Run {
     /// With the hostile peer gone, everything must complete and every pool must empty.
     fn wind_down(&mut self) {
         self.rig.victim.fill_rails(Vec::new());
+        self.rig.victim.device().slow_fences = false;
         self.rig.settle();
         self.rig.report(0, Event::Gone);
         self.rest();
@@ -273,9 +303,13 @@ impl Run {
         for process in [&self.rig.victim, &self.rig.honest] {
             assert!(process.pending.is_empty(), "{:?}", process.pending);
             process.check_buffers();
+            assert_eq!(process.device().registrations(), 0);
         }
         let (engine, mut dump) = (&self.rig.victim.engine, String::new());
         assert!(engine.dump(&mut dump).is_ok() && dump.contains("ended"));
+        if engine.counters().rdma_bytes > 0 {
+            self.reached.insert("fragment verified in place".into());
+        }
         let taken = (Recovery::ALL.iter()).filter(|&&it| engine.counters().count(it) > 0);
         self.reached.extend(taken.map(|it| format!("{it:?}")));
     }

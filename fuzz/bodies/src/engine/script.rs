@@ -1,15 +1,15 @@
 //! The hostile peer's frames. Most are plausible, so that the odd one meets a deep state.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use intact_btl::MAX_RAILS;
 use intact_mem::Handle;
-use intact_pml::wire::{Body, Gaps};
+use intact_pml::wire::{Body, Gaps, PutOutcome};
 use zerocopy::IntoBytes;
 
 use super::{CONTEXTS, LENGTHS, TAGS};
 use crate::input::Input;
-use crate::rig::{Draft, FILL, Forger, Packet};
+use crate::rig::{Draft, FILL, Forger, Packet, Rig};
 
 /// A message that the forger has announced.
 struct Stream {
@@ -28,13 +28,20 @@ pub struct Script {
     streams: Vec<Stream>,
     /// Frames that were lost, damaged or are to be repeated.
     owed: Vec<Draft>,
+    /// The length of each fragment offered, by sequence number.
+    offers: BTreeMap<u32, usize>,
     next_send: u64,
 }
 
 impl Script {
     /// The next frame to arrive, if any.
-    pub fn next(&mut self, input: &mut Input<'_>, forger: &mut Forger) -> Option<Packet> {
-        let mut draft = self.compose(input, forger)?;
+    pub fn next(&mut self, input: &mut Input<'_>, rig: &mut Rig) -> Option<Packet> {
+        let rdma = input
+            .one_in(2)
+            .then(|| self.compose_rdma(input, rig))
+            .flatten();
+        let forger = &mut rig.forger;
+        let mut draft = rdma.or_else(|| self.compose(input, forger))?;
         draft.rail = input.below(forger.rails.into()) as u8;
         let fate = input.below(32);
         if (24..30).contains(&fate) {
@@ -74,7 +81,7 @@ impl Script {
                     Body::Cts {
                         send,
                         expected,
-                        copy_only: false,
+                        copy_only: input.one_in(8),
                     },
                     Vec::new(),
                 )
@@ -102,6 +109,41 @@ impl Script {
             },
         };
         draft.body = draft.body.wanting_ack(input.one_in(4));
+        Some(draft)
+    }
+
+    /// An OFFER, a PUT or a FIN. They count as lies, since no account is kept of what they refer to.
+    fn compose_rdma(&mut self, input: &mut Input<'_>, rig: &mut Rig) -> Option<Draft> {
+        let forger = &mut rig.forger;
+        let draft = if let Some(at) = input.index(forger.asked.len()) {
+            let (sequence, to) = forger.asked.remove(at);
+            if !input.one_in(4) {
+                let len = self.offers.get(&sequence).copied().unwrap_or(0);
+                rig.victim.take_put(to, len);
+            }
+            use PutOutcome::{Broken, NotStarted, Written};
+            let outcome = input.pick(&[Written, Written, Written, NotStarted, Broken]);
+            forger.draft(Body::Fin { sequence, outcome }, Vec::new())
+        } else if let Some((sequence, rail)) = forger.offered.pop() {
+            forger.put(sequence, rail)
+        } else {
+            let regardless = input.one_in(64);
+            let at = self.streams.iter().position(|stream| {
+                regardless || forger.cleared.contains(&Handle::from_bits(stream.send))
+            })?;
+            let stream = &mut self.streams[at];
+            let len = (stream.length - stream.next).min(input.pick(&[128, 64, 700, 7]));
+            let draft = forger.offer(stream.send, stream.next, len as usize, input.one_in(2));
+            stream.next += if input.one_in(32) { 0 } else { len };
+            if stream.next == stream.length {
+                self.streams.remove(at);
+            }
+            self.offers.insert(draft.sequence, len as usize);
+            // For a fragment that goes bad.
+            self.owed.push(draft.clone());
+            draft
+        };
+        self.has_lied = true;
         Some(draft)
     }
 
@@ -176,13 +218,22 @@ impl Script {
                 };
                 match &mut body {
                     Body::Match { tag, .. } | Body::Rndv { tag, .. } => *tag = input.pick(&TAGS),
-                    Body::Data { offset, .. } if input.one_in(2) => *offset = input.skew(*offset),
+                    Body::Put { rail, .. } if input.one_in(2) => *rail = input.u8(),
+                    Body::Offer { offset, .. } | Body::Data { offset, .. } if input.one_in(2) => {
+                        *offset = input.skew(*offset)
+                    }
                     Body::Data {
                         after: Some(number),
                         ..
                     }
+                    | Body::Put {
+                        sequence: number, ..
+                    }
+                    | Body::Fin {
+                        sequence: number, ..
+                    }
                     | Body::Status { seen: number, .. } => skew(input, number),
-                    Body::Data { send, .. } | Body::Cts { send, .. } => {
+                    Body::Data { send, .. } | Body::Offer { send, .. } | Body::Cts { send, .. } => {
                         *send = Handle::from_bits(input.skew(send.to_bits()));
                     }
                     _ => {}
@@ -196,7 +247,7 @@ impl Script {
 /// Acknowledges all, or reports the latest frames as lost, or any of them as waiting.
 fn status(input: &mut Input<'_>, forger: &mut Forger) -> Draft {
     let body = Body::Status {
-        copying: false,
+        copying: input.one_in(8),
         seen: forger.seen[0],
         probe: input.one_in(4),
         busy: input.one_in(8),

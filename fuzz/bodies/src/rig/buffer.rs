@@ -1,6 +1,7 @@
 //! Users' buffers that show a stray or late write.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::rc::Rc;
 
 use intact_mem::{Sink, Source};
@@ -47,6 +48,14 @@ impl Buffer {
 
     pub fn is_untouched(&self) -> bool {
         self.0.iter().all(|byte| byte.get() == UNTOUCHED)
+    }
+
+    /// The bytes at these addresses, if they are all its own.
+    pub fn at(&self, addresses: &Range<usize>) -> Option<&[Cell<u8>]> {
+        let start = addresses
+            .start
+            .checked_sub(self.inner().as_ptr() as usize)?;
+        self.inner().get(start..start + addresses.len())
     }
 
     pub fn scribble(&self) {

@@ -1,10 +1,10 @@
 //! A peer without an engine. It follows the victim's frames, so its own are right until edited.
 
 use intact_bml::{Stamp, is_after};
-use intact_btl::{Card, MAX_RAILS, RailId};
+use intact_btl::{Card, MAX_RAILS, RailId, Remote};
 use intact_crc::crc32c;
 use intact_mem::Handle;
-use intact_pml::wire::{Announcement, Body, Header, PackedBody, Seal, first_number};
+use intact_pml::wire::{Announcement, Body, Header, Offer, PackedBody, Seal, Target, first_number};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{HOSTILE, Packet};
@@ -49,6 +49,12 @@ pub struct Forger {
     pub bulk_ack: u32,
     /// The victim's sends that were announced.
     pub announced: Vec<Handle>,
+    /// The sends that the victim has cleared for put and get.
+    pub cleared: Vec<Handle>,
+    /// The sequence number and rail of each offer from the victim.
+    pub offered: Vec<(u32, u8)>,
+    /// The writes that the victim has asked for, with their offers' sequence numbers.
+    pub asked: Vec<(u32, Remote)>,
     /// Whether the victim has sent FAIL.
     pub told_of_failure: bool,
     next_message: u32,
@@ -74,6 +80,9 @@ impl Forger {
             message_ack: theirs,
             bulk_ack: theirs,
             announced: Vec::new(),
+            cleared: Vec::new(),
+            offered: Vec::new(),
+            asked: Vec::new(),
             told_of_failure: false,
             next_message: ours,
             next_bulk: ours,
@@ -94,6 +103,23 @@ impl Forger {
             Body::Status { .. } => {}
             Body::Fail { .. } => self.told_of_failure = true,
             Body::Data { .. } => reach(&mut self.bulk_ack, after),
+            Body::Offer { .. } => {
+                self.offered.push((header.sequence, header.stamp.rail));
+                reach(&mut self.bulk_ack, after);
+            }
+            Body::Cts {
+                send,
+                copy_only: false,
+                ..
+            } => {
+                self.cleared.push(send);
+                reach(&mut self.message_ack, after);
+            }
+            Body::Put { sequence, .. } if is_after(after, self.message_ack) => {
+                let target = Target::read_from_bytes(&packet.payload).expect("a target");
+                self.asked.push((sequence, target.remote()));
+                self.message_ack = after;
+            }
             Body::Rndv { .. } if is_after(after, self.message_ack) => {
                 let rndv = Announcement::read_from_bytes(&packet.payload).expect("an announcement");
                 self.announced.push(Handle::from_bits(rndv.send.get()));
@@ -109,7 +135,7 @@ impl Forger {
         Draft {
             sequence: match body {
                 Body::Status { .. } | Body::Fail { .. } => self.bulk_ack,
-                Body::Data { .. } => take(&mut self.next_bulk),
+                Body::Data { .. } | Body::Offer { .. } => take(&mut self.next_bulk),
                 _ => take(&mut self.next_message),
             },
             body: body.pack(),
@@ -154,6 +180,23 @@ impl Forger {
             spoiled: false,
         };
         self.draft(body, vec![FILL; len])
+    }
+
+    /// The offer of a fragment.
+    pub fn offer(&mut self, send: u64, offset: u64, len: usize, put: bool) -> Draft {
+        let offer = Offer {
+            length: (len as u32).into(),
+            crc: crc32c(0, &vec![FILL; len]).into(),
+            source: Target::default(),
+        };
+        let send = Handle::from_bits(send);
+        self.draft(Body::Offer { send, offset, put }, offer.as_bytes().to_vec())
+    }
+
+    /// Asks for a write of the fragment that the victim offered as `sequence`.
+    pub fn put(&mut self, sequence: u32, rail: u8) -> Draft {
+        let target = Target::default().as_bytes().to_vec();
+        self.draft(Body::Put { sequence, rail }, target)
     }
 
     /// Leaves in good order.

@@ -2,6 +2,7 @@
 
 #[allow(unsafe_code)]
 mod buffer;
+mod device;
 mod forger;
 #[allow(unsafe_code)]
 mod memory;
@@ -11,6 +12,7 @@ mod scripted;
 use std::time::Duration;
 
 pub use buffer::Layout;
+pub use device::Device;
 pub use forger::{Draft, FILL, Forger};
 use intact_btl::{Card, Event, PeerId, RailId};
 use intact_pml::{Cause, Config, Error};

@@ -1,15 +1,17 @@
 //! An engine, with the books on its requests.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
-use intact_btl::{Card, Identity, PeerId, RailId, Time};
+use intact_btl::{Access, Card, Identity, PeerId, RailId, Remote, Time};
 use intact_mem::Handle;
 use intact_pml::{Completion, Config, Engine, Envelope, Mode, Pattern, Started};
 
 use super::buffer::{Buffer, Cursor, Layout, UNTOUCHED};
 use super::scripted::{Port, Scripted};
+use super::{Device, FILL};
 
 /// What was asked of an engine.
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +48,8 @@ pub struct Process {
 
 impl Process {
     pub(super) fn new(config: Config, rank: u32, token: u64) -> Self {
-        let transport = Scripted::default();
+        let mut transport = Scripted::default();
+        transport.has_rdma = rank == 0;
         let host = "rig".into();
         Self {
             port: transport.port.clone(),
@@ -71,6 +74,38 @@ impl Process {
     /// Makes exactly these rails refuse frames.
     pub fn fill_rails(&mut self, rails: Vec<RailId>) {
         self.port.borrow_mut().full = rails;
+    }
+
+    /// What puts and gets for it.
+    pub fn device(&self) -> RefMut<'_, Device> {
+        RefMut::map(self.port.borrow_mut(), |port| &mut port.device)
+    }
+
+    /// The bytes at `addresses`, if they belong to a request in progress.
+    fn lent(&self, addresses: &Range<usize>) -> Option<&[Cell<u8>]> {
+        let mut cookies = self.pending.keys();
+        cookies.find_map(|&cookie| self.buffers[cookie as usize].at(addresses))
+    }
+
+    /// Ends one of its puts and gets. A get brings `byte`.
+    pub fn end_transfer(&mut self, index: usize, whole: bool, byte: u8) {
+        let transfer = self.device().end(index, whole);
+        let bytes = self.lent(&transfer.local);
+        let bytes = bytes.expect("a request outlasts its puts and gets");
+        if transfer.access == Access::LocalWrite {
+            bytes.iter().for_each(|it| it.set(byte));
+        }
+    }
+
+    /// Writes as the forger's put would, if its key still opens that place.
+    pub fn take_put(&mut self, to: Remote, len: usize) {
+        let addresses = to.address as usize..to.address as usize + len;
+        if self
+            .device()
+            .allows(to.key, &addresses, Access::RemoteWrite)
+        {
+            (self.lent(&addresses).into_iter().flatten()).for_each(|it| it.set(FILL));
+        }
     }
 
     /// Starts a send, and returns its cookie.

@@ -2,14 +2,17 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
 use intact_btl::{
-    Backlog, Card, ConnectError, Event, Flow, Frame, Full, Link, LinkId, RailId, RawHeader, Time,
-    Transport, Tuning,
+    Access, Backlog, Card, ConnectError, Event, Fence, Flow, Frame, Full, Link, LinkId, NotStarted,
+    RailId, RawHeader, RdmaDone, RdmaTuning, Registration, Remote, Time, Transport, Tuning,
 };
 use intact_mem::{Sink, Source};
+
+use super::{Device, HOSTILE};
 
 pub const NAME: &str = "scripted";
 /// Small, so that short messages take every path.
@@ -25,6 +28,12 @@ const TUNING: Tuning = Tuning {
     head_start: 128,
     window: 512,
     direct_from: 64,
+};
+/// Only the setting `rendezvous` makes an engine offer.
+const RDMA_TUNING: RdmaTuning = RdmaTuning {
+    from: usize::MAX,
+    fragment: 128,
+    chunk: 256,
 };
 
 /// A frame between transports.
@@ -46,6 +55,7 @@ pub struct Port {
     pub events: VecDeque<Event>,
     /// Rails that take no frames.
     pub full: Vec<RailId>,
+    pub device: Device,
 }
 
 /// A card's address is the number of rails to its process.
@@ -53,6 +63,13 @@ pub struct Port {
 pub struct Scripted {
     pub port: Rc<RefCell<Port>>,
     links: Vec<RailId>,
+    /// Whether the first two rails to [`HOSTILE`] put and get.
+    pub has_rdma: bool,
+}
+
+fn addresses(memory: Source<'_>) -> Range<usize> {
+    let start = memory.as_ptr() as usize;
+    start..start + memory.len()
 }
 
 impl Transport for Scripted {
@@ -127,5 +144,50 @@ impl Transport for Scripted {
 
     fn backlog(&mut self, _: LinkId) -> Backlog {
         Backlog::Consumed
+    }
+
+    fn rdma_tuning(&self, link: LinkId) -> Option<RdmaTuning> {
+        let rail = self.links[link.0 as usize];
+        (self.has_rdma && rail.peer == HOSTILE && rail.index < 2).then_some(RDMA_TUNING)
+    }
+
+    fn register(&mut self, _: LinkId, memory: Source<'_>, access: Access) -> Option<Registration> {
+        (self.port.borrow_mut().device).register(addresses(memory), access)
+    }
+
+    fn release(&mut self, registration: Registration) {
+        self.port.borrow_mut().device.release(registration);
+    }
+
+    fn get(
+        &mut self,
+        _: LinkId,
+        local: Sink<'_>,
+        registration: &Registration,
+        _: Remote,
+        token: u64,
+    ) -> Result<(), NotStarted> {
+        let local = addresses(local.as_source());
+        (self.port.borrow_mut().device).start(local, Access::LocalWrite, registration, token)
+    }
+
+    fn put(
+        &mut self,
+        _: LinkId,
+        local: Source<'_>,
+        registration: &Registration,
+        _: Remote,
+        token: u64,
+    ) -> Result<(), NotStarted> {
+        let local = addresses(local);
+        (self.port.borrow_mut().device).start(local, Access::LocalRead, registration, token)
+    }
+
+    fn next_rdma_done(&mut self) -> Option<RdmaDone> {
+        self.port.borrow_mut().device.ended.pop_front()
+    }
+
+    fn fence(&mut self, _: LinkId, fence: Fence) -> bool {
+        self.port.borrow_mut().device.fence(fence)
     }
 }
