@@ -8,7 +8,8 @@ use intact_fuzz_bodies::rig::{Draft, FILL, FailingMemory, HONEST, HOSTILE, Layou
 use intact_mem::Handle;
 use intact_pml::wire::{Body, WINDOW};
 use intact_pml::{
-    CardRefused, Cause, Config, Envelope, Error, Limit, Mode, Pattern, Recovery, Violation,
+    CardRefused, Cause, Config, Envelope, Error, Limit, Mode, Pattern, Recovery, Rendezvous,
+    Violation,
 };
 
 #[global_allocator]
@@ -377,4 +378,32 @@ fn a_held_fragment_is_checked_again_in_its_turn() {
     FailingMemory::flip_bit();
     assert_fatal(&mut rig, Cause::LocalMemory, |_| late);
     assert!((rig.victim.finished.iter()).all(|it| it.completion.result.is_err()));
+}
+
+/// A send whose first fragment is being put, with that fragment's sequence number.
+fn rig_in_put() -> (Rig, u32) {
+    let mut rig = rig_with(|config| config.rendezvous = Rendezvous::Put);
+    (rig.victim).send(to(HOSTILE), &[1; 256], PLAIN, Mode::Standard);
+    rig.settle();
+    let send = rig.forger.announced[0];
+    forge(&mut rig, |rig| clear(rig, send));
+    let (sequence, rail) = rig.forger.offered[0];
+    forge(&mut rig, |rig| rig.forger.put(sequence, rail));
+    assert_eq!(rig.victim.device().under_way(), 1);
+    (rig, sequence)
+}
+
+#[test]
+fn a_fragment_may_not_be_acknowledged_while_it_is_being_put() {
+    assert_violation(rig_in_put().0, Violation::AckOfUnsent, |rig| status(rig, 0));
+}
+
+#[test]
+fn a_put_names_a_fragment_that_exists_and_is_not_being_put() {
+    for ahead in [0, 100] {
+        let (rig, sequence) = rig_in_put();
+        assert_violation(rig, Violation::BadHandle, |rig| {
+            rig.forger.put(sequence.wrapping_add(ahead), 0)
+        });
+    }
 }

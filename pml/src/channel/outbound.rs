@@ -59,6 +59,8 @@ pub(crate) struct Outgoing {
     pub losses: u8,
     /// Whether it last went as an offer.
     pub offered: bool,
+    /// The peer has asked for a put of it, which has yet to end.
+    pub being_put: bool,
     /// What lets the peer get it.
     pub registration: Option<Registered>,
 }
@@ -80,6 +82,7 @@ impl Outgoing {
             went_first: false,
             losses: 0,
             offered: false,
+            being_put: false,
             registration: None,
         }
     }
@@ -152,9 +155,9 @@ impl Outbound {
     }
 
     /// The frame with this sequence number, if it has gone and is unacknowledged.
-    pub fn find(&self, sequence: u32) -> Option<&Outgoing> {
+    pub fn find(&mut self, sequence: u32) -> Option<&mut Outgoing> {
         let index = sequence.wrapping_sub(self.first) as usize;
-        self.frames.get(index).filter(|_| index < self.transmitted)
+        (self.frames.get_mut(index)).filter(|_| index < self.transmitted)
     }
 
     /// Whether a new frame would be the next to go.

@@ -32,8 +32,12 @@ impl<D: Datatype> Core<D> {
             let Some(frame) = channel.bulk_out.pop() else {
                 break;
             };
-            let handle = frame.body.send();
+            let (handle, being_put) = (frame.body.send(), frame.being_put);
             self.release_fragment(channel, frame);
+            // The send would complete while a device still reads its buffer.
+            if being_put {
+                return Err(Violation::AckOfUnsent);
+            }
             let send = &mut self.sends[handle];
             send.unacknowledged -= 1;
             if send.is_delivered() {

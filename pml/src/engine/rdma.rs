@@ -227,6 +227,12 @@ impl<D: Datatype> Core<D> {
         if !channel.endpoint.all().contains(rail) || channel.rdma.fragments >= 2 * WINDOW {
             return Err(Violation::BadHandle);
         }
+        // Closing has emptied the lane, and the write will not start.
+        if !self.closing {
+            let frame = channel.bulk_out.find(sequence);
+            let frame = frame.filter(|frame| !frame.being_put);
+            frame.ok_or(Violation::BadHandle)?.being_put = true;
+        }
         let write = self.rdma.insert(RdmaFragment {
             peer: channel.peer,
             sequence,
@@ -408,7 +414,7 @@ impl<D: Datatype> Core<D> {
         let fragment = &mut self.rdma[handle];
         let frame = channel.bulk_out.find(fragment.sequence);
         let frame = frame.ok_or(Violation::BadHandle)?;
-        let (Content::User(bytes), Some(Body::Data { send, offset, .. })) =
+        let (&Content::User(bytes), Some(Body::Data { send, offset, .. })) =
             (&frame.content, frame.body.unpack())
         else {
             return Err(Violation::BadHandle);
@@ -425,7 +431,7 @@ impl<D: Datatype> Core<D> {
             len,
             Access::LocalRead,
         );
-        Ok(registered.and_then(|held| bml.put(&channel.endpoint, rail, *bytes, held, to, token)))
+        Ok(registered.and_then(|held| bml.put(&channel.endpoint, rail, bytes, held, to, token)))
     }
 
     /// Ends an attempt after which nothing more can be written.
@@ -502,6 +508,9 @@ impl<D: Datatype> Core<D> {
 
     /// Nothing follows CLOSE: a peer that gets it fences the rails itself.
     fn send_fin(&mut self, channel: &mut Channel, sequence: u32, outcome: PutOutcome) {
+        if let Some(frame) = channel.bulk_out.find(sequence) {
+            frame.being_put = false;
+        }
         if !channel.close_sent {
             self.queue_control(channel, Body::Fin { sequence, outcome });
         }
