@@ -143,3 +143,17 @@ fn start_time(pid: u32) -> io::Result<Option<u64>> {
     let started = fields.nth(18).and_then(|field| field.parse().ok());
     started.map(Some).ok_or(io::ErrorKind::InvalidData.into())
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::segment::Segment;
+
+    #[test]
+    fn another_host_name_or_network_is_not_near() {
+        let [own, mut renamed, mut rewired] = [(); 3].map(|()| Segment::new().unwrap().address);
+        assert!(own.is_near(&renamed) && own.is_near(&rewired));
+        renamed.host_name.push(b'2');
+        rewired.net_namespace = Some((0, 0));
+        assert!(!own.is_near(&renamed) && !own.is_near(&rewired));
+    }
+}
