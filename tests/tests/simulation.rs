@@ -249,3 +249,12 @@ fn a_link_that_flaps_and_carries_nothing_ends_by_peer_timeout() {
         }
     }
 }
+
+/// In this run two rails of three ruin every header on the way back, and the copy pool holds one
+/// fragment. If answers to probes on those rails count as acknowledgements, it all but stops.
+#[test]
+fn an_answer_on_a_silent_rail_does_not_replace_an_acknowledgement() {
+    let totals = simulate(101_759..101_760, 1, false);
+    assert_eq!((totals.runs, totals.failures), (1, Vec::new()));
+    assert!(!totals.branches.contains(&(Recovery::RailSilent, 0)));
+}

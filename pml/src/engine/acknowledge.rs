@@ -248,6 +248,10 @@ impl<D: Datatype> Core<D> {
             let crc = Source::from(payload).copy_in(&self.control_checksum, room);
             letterhead.seal(bulk_ack, body, stamp, crc, payload.len())
         })?;
+        // A probe or its answer on a rail that is out of use may never arrive, so it pays no debt.
+        if !channel.endpoint.preferred().contains(rail) {
+            return Ok(());
+        }
         channel.replies.crowded &=
             channel.messages_in.has_waiting() || channel.bulk_in.has_waiting();
         channel.replies.bulk_owed = false;
