@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "ompi/mca/pml/base/base.h"
 #include "opal/class/opal_hash_table.h"
@@ -46,12 +47,28 @@ void peers_start(void)
     }
 }
 
-static int introduce(opal_process_name_t name, intact_peer *peer)
+static int contact_new(const uint8_t *card, size_t length, bool keep_card, struct contact **made)
+{
+    intact_peer peer;
+    int error = error_class(intact_add_peer(engine, card, length, &peer));
+    if (error != MPI_SUCCESS) {
+        return error;
+    }
+    size_t kept = keep_card ? length : 0;
+    if ((*made = malloc(sizeof **made + kept)) == NULL) {
+        return MPI_ERR_NO_MEM;
+    }
+    **made = (struct contact){.peer = peer, .card_length = kept};
+    memcpy((*made)->card, card, kept);
+    return MPI_SUCCESS;
+}
+
+static int introduce(opal_process_name_t name, struct contact **made)
 {
     size_t length;
     if (name_key(name) == name_key(own_name())) {
         const uint8_t *own_card = intact_card(engine, &length);
-        return error_class(intact_add_peer(engine, own_card, length, peer));
+        return contact_new(own_card, length, false, made);
     }
     uint8_t *card = NULL;
     int result;
@@ -62,7 +79,7 @@ static int introduce(opal_process_name_t name, intact_peer *peer)
                own_name().vpid, name.vpid, is_in_our_job(name) ? "" : " of another job");
         return MPI_ERR_OTHER;
     }
-    result = error_class(intact_add_peer(engine, card, length, peer));
+    result = contact_new(card, length, !is_in_our_job(name), made);
     free(card);
     return result;
 }
@@ -75,18 +92,17 @@ static struct contact *contact_get(opal_process_name_t name)
     return contact;
 }
 
-/* Call with the lock held. NULL when out of memory. */
-static struct contact *contact_insert(opal_process_name_t name, intact_peer peer)
+/* Call with the lock held. Takes `made`, and returns what the table then holds: NULL when out of
+ * memory. */
+static struct contact *contact_insert(opal_process_name_t name, struct contact *made)
 {
-    struct contact *contact = contact_get(name);
-    if (contact == NULL && (contact = malloc(sizeof *contact)) != NULL) {
-        *contact = (struct contact){.peer = peer};
-        if (opal_hash_table_set_value_uint64(&contacts, name_key(name), contact) != OPAL_SUCCESS) {
-            free(contact);
-            return NULL;
-        }
+    struct contact *known = contact_get(name);
+    if (known == NULL &&
+        opal_hash_table_set_value_uint64(&contacts, name_key(name), made) == OPAL_SUCCESS) {
+        return made;
     }
-    return contact;
+    free(made);
+    return known;
 }
 
 /* Returns an MPI error class. */
@@ -99,27 +115,35 @@ int contact_find(opal_process_name_t name, struct contact **contact)
         return MPI_SUCCESS;
     }
     /* The modex may block, so the lock is not held. Threads that race here get the same peer. */
-    intact_peer peer;
-    int error = introduce(name, &peer);
+    struct contact *made;
+    int error = introduce(name, &made);
     if (error != MPI_SUCCESS) {
         return error;
     }
     pthread_mutex_lock(&contacts_lock);
-    *contact = contact_insert(name, peer);
+    *contact = contact_insert(name, made);
     pthread_mutex_unlock(&contacts_lock);
     return *contact != NULL ? MPI_SUCCESS : MPI_ERR_NO_MEM;
 }
 
+/* Adding a card again undoes a release, so that after a reconnection the peer's death counts. */
 void contact_hold(struct contact *contact)
 {
-    __atomic_add_fetch(&contact->communicators, 1, __ATOMIC_RELAXED);
+    pthread_mutex_lock(&contacts_lock);
+    if (contact->communicators++ == 0) {
+        intact_peer same;
+        intact_add_peer(engine, contact->card, contact->card_length, &same);
+    }
+    pthread_mutex_unlock(&contacts_lock);
 }
 
 void contact_drop(struct contact *contact)
 {
-    if (__atomic_sub_fetch(&contact->communicators, 1, __ATOMIC_RELAXED) == 0) {
+    pthread_mutex_lock(&contacts_lock);
+    if (--contact->communicators == 0) {
         intact_release_peer(engine, contact->peer);
     }
+    pthread_mutex_unlock(&contacts_lock);
 }
 
 static intact_peer require_job_peer(uint64_t rank)
@@ -143,6 +167,7 @@ int pml_add_procs(ompi_proc_t **procs, size_t count)
         /* If all agree with rank 0 on the settings, all agree with each other. */
         require_job_peer(own_name().vpid);
         require_job_peer(0);
+        coverage_check_collectives();
         joined_job = true;
     }
     for (size_t i = 0; i < count && result == OMPI_SUCCESS; i++) {
@@ -175,6 +200,7 @@ static void leave_job(void)
     for (uint64_t child = rank * FAN_OUT + 1; child < size && count < FAN_OUT; child++) {
         children[count++] = require_job_peer(child);
     }
+    coverage_finish(parent, children, count);
     /* Programs seldom look at what MPI_Finalize returns, so the exit status must tell. */
     if (intact_finish(engine, parent, children, count) != INTACT_OK) {
         stop_job("rank %u cannot confirm that its messages arrived", own_name().vpid);

@@ -9,7 +9,7 @@ mod transports;
 use std::env;
 use std::ffi::{OsStr, OsString};
 
-pub use table::{DEFINITIONS, Settings};
+pub use table::{DEFINITIONS, OneSided, Settings};
 pub use transports::{TransportKind, Transports};
 
 /// One setting, as users meet it.

@@ -13,6 +13,25 @@ use super::{Definition, Transports};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
+/// The path of MPI's one-sided traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OneSided {
+    /// Whatever Open MPI chooses, which as a rule goes around the PML.
+    Native,
+    /// Open MPI's component `pt2pt`, which sends through the PML.
+    Checked,
+}
+
+impl OneSided {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text {
+            "native" => Ok(Self::Native),
+            "checked" => Ok(Self::Checked),
+            _ => Err("it is none of the choices".into()),
+        }
+    }
+}
+
 /// Makes a field of `Settings`, its default and its `Definition` out of each entry.
 macro_rules! settings {
     ($($name:ident: $type:ty {
@@ -144,6 +163,20 @@ settings! {
         help: "How much of the program's memory may stay registered.",
         accepts: "auto, or a size from 0 to 1024GiB, such as 512m, 4GiB or 1048576",
         parse: |text| parse::auto_or_size(text, 0..=1024 * GIB),
+    }
+    one_sided: OneSided {
+        default: "native",
+        help: "Whether MPI's one-sided traffic takes Open MPI's own unchecked path, or goes \
+               through Intact. All ranks must agree on it.",
+        accepts: "native or checked",
+        parse: OneSided::parse,
+    }
+    strict: bool {
+        default: "off",
+        help: "Whether to refuse MPI windows and collectives that go around the checks, rather \
+               than warn. All ranks must agree on it.",
+        accepts: "on, off, true, false, yes, no, 1 or 0",
+        parse: parse::switch,
     }
     faults: Option<FaultPlan> {
         default: "off",

@@ -1,0 +1,102 @@
+/* Traffic that goes around the PML: one warning a job, or with `strict` a refusal. */
+#include "shim.h"
+
+#include <string.h>
+
+#include "ompi/mca/coll/base/base.h"
+
+/* Above every communicator's context. */
+#define COVERAGE_CONTEXT (INTACT_MAX_CONTEXT + 1u)
+
+bool strict;
+
+static unsigned paths_taken; /* a bit for each, by this rank and at the end by those below it */
+
+static const char *const path_warnings[UNCHECKED_PATHS] = {
+    [UNCHECKED_COLLECTIVES] = "collectives may go around the checks, since `coll` allows more than "
+                              "basic,tuned,libnbc,self,inter. `intact run` and `intact env` set it",
+    [UNCHECKED_WINDOW] = "this job uses a one-sided window, whose traffic is not checked. "
+                         "INTACT_ONE_SIDED=checked routes it through Intact on Open MPI 4.1",
+    [UNCHECKED_SHARED_WINDOW] = "this job uses a shared-memory window, whose loads and stores "
+                                "cannot be checked",
+};
+
+void coverage_start(void)
+{
+    strict = param_is_one_of("strict", (const char *[]){"on", "true", "yes", "1", NULL});
+    windows_start();
+}
+
+/* Only rank 0 speaks: at once if it takes the path itself, and otherwise at finalize. */
+void coverage_note(enum unchecked_path path)
+{
+    unsigned before = __atomic_fetch_or(&paths_taken, 1u << path, __ATOMIC_RELAXED);
+    if (!(before & 1u << path) && ompi_proc_local()->super.proc_name.vpid == 0) {
+        report("warning: %s. INTACT_STRICT=on refuses this", path_warnings[path]);
+    }
+}
+
+/* `intact run` has the same list. */
+static bool is_checked_collective(const char *name)
+{
+    static const char *const checked[] = {"basic", "tuned", "libnbc", "self", "inter"};
+    for (size_t i = 0; i < sizeof checked / sizeof checked[0]; i++) {
+        if (strcmp(name, checked[i]) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A communicator chooses its collectives after the PML has seen it, so judge all that it could. */
+void coverage_check_collectives(void)
+{
+    mca_base_component_list_item_t *item;
+    OPAL_LIST_FOREACH(item, &ompi_coll_base_framework.framework_components,
+                      mca_base_component_list_item_t) {
+        const char *name = item->cli_component->mca_component_name;
+        if (is_checked_collective(name)) {
+            continue;
+        }
+        if (strict) {
+            stop_job("INTACT_STRICT refuses coll/%s, which may go around the checks. Use "
+                     "`intact run`, or `--mca coll basic,tuned,libnbc,self,inter`",
+                     name);
+        }
+        coverage_note(UNCHECKED_COLLECTIVES);
+    }
+}
+
+/* Other completions are of requests that the program freed or forgot. */
+static int await_cookie(const void *cookie, intact_completion *done)
+{
+    bool busy;
+    while (intact_progress(engine, done, 1, &busy) == 0 || done->cookie != cookie) {
+    }
+    return done->code;
+}
+
+/* The bits travel up the tree as the tags of empty messages. A failure is left to intact_finish. */
+void coverage_finish(intact_peer parent, const intact_peer *children, size_t child_count)
+{
+    intact_buffer nothing = {.base = &paths_taken};
+    intact_completion done;
+    for (size_t i = 0; i < child_count; i++) {
+        intact_envelope from = {children[i], COVERAGE_CONTEXT, INTACT_ANY_TAG, 0};
+        intact_handle handle;
+        int code = intact_receive(engine, &from, &nothing, &from, &handle, &done);
+        if (code == INTACT_PENDING) {
+            code = await_cookie(&from, &done);
+        }
+        for (enum unchecked_path path = 0; path < UNCHECKED_PATHS && code == INTACT_OK; path++) {
+            if (done.tag & 1 << path) {
+                coverage_note(path);
+            }
+        }
+    }
+    intact_envelope to = {parent, COVERAGE_CONTEXT, (int32_t)paths_taken, 0};
+    if (parent != INTACT_ANY_PEER &&
+        intact_send(engine, &to, &nothing, true, &to) == INTACT_PENDING) {
+        await_cookie(&to, &done);
+    }
+}
