@@ -4,6 +4,8 @@
 
 #include "ompi_config.h"
 
+#include <string.h>
+
 #include "ompi/communicator/communicator.h"
 #include "opal/datatype/opal_convertor.h"
 
@@ -23,8 +25,33 @@ static inline uint32_t comm_context(const ompi_communicator_t *comm)
     return comm->c_contextid;
 }
 
+#elif OMPI_MAJOR_VERSION == 5 && OMPI_MINOR_VERSION == 0
+
+#include "opal/mca/accelerator/base/base.h"
+#include "opal/mca/pmix/pmix-internal.h"
+
+#define PML_INTERFACE_VERSION MCA_PML_BASE_VERSION_2_1_0
+#define MODEX_EVERYWHERE PMIX_GLOBAL
+#define CONVERTOR_ON_DEVICE (CONVERTOR_ACCELERATOR | CONVERTOR_ACCELERATOR_UNIFIED)
+
+/* Any build can load an accelerator component, so this is known only at run time. */
+#define ALL_BUFFERS_ARE_PLAIN (!OPAL_ENABLE_HETEROGENEOUS_SUPPORT && !has_accelerator())
+
+static inline bool has_accelerator(void)
+{
+    const char *name = opal_accelerator_base_selected_component.base_version.mca_component_name;
+    return memcmp(name, "null", sizeof "null") != 0;
+}
+
+/* All members agree on the index, because this PML does not offer extended context ids. Open MPI
+ * therefore refuses to make a communicator from a group alone. */
+static inline uint32_t comm_context(const ompi_communicator_t *comm)
+{
+    return comm->c_index;
+}
+
 #else
-#error "Intact supports Open MPI 4.1, and these headers are of another series"
+#error "Intact supports Open MPI 4.1 and 5.0, and these headers are of another series"
 #endif
 
 #endif

@@ -8,14 +8,14 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::cache;
-use crate::open_mpi::OpenMpi;
+use crate::open_mpi::{Launcher, OpenMpi};
 
 mod payload {
     include!(concat!(env!("OUT_DIR"), "/payload.rs"));
 }
 
 const LIBRARY: &str = "mca_pml_intact.so";
-/// mpirun loads this one, from the same folder.
+/// Open MPI 4.1's mpirun loads this one, from the same folder.
 const FORWARDER: &str = "mca_schizo_intact.so";
 const FORWARDER_SOURCE: (&str, &str) = ("forward_settings.c", include_str!("forward_settings.c"));
 /// Keeps the answer of `ompi_info`, which takes longer than all the rest of a cached start.
@@ -26,6 +26,7 @@ pub struct Component {
     pub folder: String,
     /// Where this Open MPI's site-wide parameter file is.
     pub config_folder: Option<PathBuf>,
+    pub launcher: Launcher,
 }
 
 impl Component {
@@ -42,14 +43,15 @@ impl Component {
         let mut hasher = DefaultHasher::new();
         (payload::HASH, FORWARDER_SOURCE, mpicc_arguments()).hash(&mut hasher);
         let key = format!("{:016x}-{:016x}", hasher.finish(), mpi.fingerprint);
-        let folder = cache::get_or_build(&root, &key, &[LIBRARY, FORWARDER], |draft| {
-            build(&mpi, draft)
-        })?;
+        let mut products = vec![LIBRARY];
+        products.extend((mpi.launcher == Launcher::Orte).then_some(FORWARDER));
+        let folder = cache::get_or_build(&root, &key, &products, |draft| build(&mpi, draft))?;
         Ok(Self {
             config_folder: fs::read_to_string(folder.join(CONFIG_FOLDER_NOTE))
                 .ok()
                 .map(Into::into),
             folder: folder.display().to_string(),
+            launcher: mpi.launcher,
         })
     }
 }
@@ -97,8 +99,10 @@ fn build(mpi: &OpenMpi, folder: &Path) -> Result<()> {
         &mpicc_arguments(),
         &folder.join(LIBRARY),
     )?;
-    let arguments = ["-shared", "-fPIC", "-O2", name, "-lopen-rte", "-lopen-pal"];
-    link(mpi, sources.path(), &arguments, &folder.join(FORWARDER))?;
+    if mpi.launcher == Launcher::Orte {
+        let arguments = ["-shared", "-fPIC", "-O2", name, "-lopen-rte", "-lopen-pal"];
+        link(mpi, sources.path(), &arguments, &folder.join(FORWARDER))?;
+    }
     if let Some(config_folder) = mpi.ask_config_folder() {
         fs::write(folder.join(CONFIG_FOLDER_NOTE), config_folder).with_context(unwritable)?;
     }
@@ -109,13 +113,14 @@ fn link(mpi: &OpenMpi, sources: &Path, arguments: &[&str], library: &Path) -> Re
     let output = Command::new(&mpi.mpicc)
         .current_dir(sources)
         .args(arguments)
+        .args(&mpi.compiler_options)
         .arg("-o")
         .arg(library)
         .output()
         .with_context(|| format!("cannot run {}", mpi.mpicc.display()))?;
     ensure!(
         output.status.success(),
-        "{} could not build the component. It needs a C compiler and the headers of Open MPI 4.1 \
+        "{} could not build the component. It needs a C compiler and Open MPI's headers \
          (Debian, Ubuntu: `apt install gcc libopenmpi-dev`). It said:\n{}",
         mpi.mpicc.display(),
         String::from_utf8_lossy(&output.stderr).trim_end()

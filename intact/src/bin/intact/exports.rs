@@ -11,10 +11,14 @@ use crate::selection;
 pub fn print() -> Result<()> {
     let component = Component::obtain()?;
     let files = ParamFiles::read(component.config_folder.as_deref());
-    let script: String = selection::parameters(&component.folder, |param| files.inherited(param))?
-        .iter()
-        .map(|(param, value)| export(&variable(param), value))
-        .collect();
+    let mut script: String =
+        selection::parameters(&component.folder, |param| files.inherited(param))?
+            .iter()
+            .map(|(param, value)| export(&variable(param), value))
+            .collect();
+    for (name, value) in component.launcher.variables() {
+        script += &export(name, &value);
+    }
     io::stdout()
         .write_all(script.as_bytes())
         .context("cannot print the exports")

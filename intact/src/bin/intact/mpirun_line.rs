@@ -5,14 +5,18 @@ use std::ffi::OsString;
 use crate::param_files::Param;
 
 /// Options that take a parameter's name and value.
-const MCA_OPTIONS: [&str; 2] = ["mca", "gmca"];
+const MCA_OPTIONS: [&str; 4] = ["mca", "gmca", "omca", "gomca"];
+/// The same, for parameters of the launcher of Open MPI 5.
+const LAUNCHER_MCA_OPTIONS: [&str; 3] = ["prtemca", "pmixmca", "gpmixmca"];
 
 /// Options that take one value. Each may be written with one dash or two.
 const OPTIONS_WITH_VALUE: &str = "H N am app bind-to c cartofile cf cpu-list cpu-set \
     cpus-per-proc cpus-per-rank debugger default-hostfile hnp host hostfile launch-agent \
     machinefile map-by max-restarts max-vm-size n np npernode npersocket ompi-server \
     output-filename path personality ppr prefix preload-files rank-by rankfile report-events \
-    report-pid report-uri rf slot-list stdin timeout tune wd wdir x xml-file xterm";
+    report-pid report-uri rf slot-list stdin timeout tune wd wdir x xml-file xterm \
+    arch display dvm file forward-signals initial-errhandler memory-alloc-kinds output pset \
+    runtime-options spawn-timeout tmpdir with-ft";
 
 /// A parameter that the line sets, with `--mca NAME VALUE` or `-x OMPI_MCA_NAME=VALUE`.
 struct Assignment {
@@ -87,6 +91,7 @@ fn find_assignments(words: &[&str], start: usize, assignments: &mut Vec<Assignme
         let by_mca_option = MCA_OPTIONS.contains(&option);
         let (value_count, assigned) = match words[at + 1..] {
             [name, value, ..] if by_mca_option => (2, Some((name, value))),
+            [_, _, ..] if LAUNCHER_MCA_OPTIONS.contains(&option) => (2, None),
             [variable, ..] if option == "x" => (
                 1,
                 variable
@@ -125,6 +130,8 @@ mod tests {
     fn every_way_to_set_a_parameter_is_seen() {
         let line = "-n 2 --tag-output --mca pml a -H h -gmca pml b p : -x OMPI_MCA_pml=c q";
         assert_eq!(pml_values(line), ["a", "b", "c"]);
+        let line = "--prtemca pml a --output tag --omca pml b p";
+        assert_eq!(pml_values(line), ["b"]);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Finds the site's Open MPI.
 
 use std::env;
+use std::ffi::OsString;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -9,14 +10,62 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
-const INSTALL_ADVICE: &str = "Install Open MPI 4.1 (Debian, Ubuntu: `apt install openmpi-bin \
-                              libopenmpi-dev gcc`), or load its module";
+use self::headers::Headers;
+
+mod headers;
+
+const INSTALL_ADVICE: &str = "Install Open MPI 4.1 or 5.0 (Debian, Ubuntu: `apt install \
+                              openmpi-bin libopenmpi-dev gcc`), or load its module";
+
+/// Unless this is set, PMIx takes Open MPI's component path for its own, and warns about it.
+const PMIX_COMPONENT_PATH: &str = "PMIX_MCA_mca_base_component_path";
+/// Patterns of the variables that PRRTE sends to ranks on other hosts.
+const FORWARDED_VARIABLES: &str = "PMIX_MCA_pmdl_ompi_include_envars";
+const FORWARDED_BY_DEFAULT: &str = "OMPI_*,OPAL_*";
+const OUR_SETTINGS: &str = "INTACT_*";
 
 /// An Open MPI that a component can be built for.
 pub struct OpenMpi {
     pub mpicc: PathBuf,
+    pub launcher: Launcher,
+    /// What a component needs that `mpicc` does not add by itself.
+    pub compiler_options: Vec<OsString>,
     /// Differs between any two builds of Open MPI, since a component fits only one.
     pub fingerprint: u64,
+}
+
+/// The runtime behind `mpirun`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Launcher {
+    Orte,
+    Prrte,
+}
+
+impl Launcher {
+    fn of_major_version(major: u32) -> Self {
+        if major < 5 { Self::Orte } else { Self::Prrte }
+    }
+
+    /// The variables that this launcher needs, besides the MCA parameters.
+    pub fn variables(self) -> Vec<(&'static str, String)> {
+        if self == Self::Orte {
+            return Vec::new();
+        }
+        let pmix_path = env::var(PMIX_COMPONENT_PATH).unwrap_or_default();
+        let forwarded = with_our_settings(env::var(FORWARDED_VARIABLES).ok());
+        vec![
+            (PMIX_COMPONENT_PATH, pmix_path),
+            (FORWARDED_VARIABLES, forwarded),
+        ]
+    }
+}
+
+fn with_our_settings(patterns: Option<String>) -> String {
+    let patterns = patterns.unwrap_or_else(|| FORWARDED_BY_DEFAULT.into());
+    let others = patterns
+        .split(',')
+        .filter(|pattern| !["", OUR_SETTINGS].contains(pattern));
+    others.chain([OUR_SETTINGS]).collect::<Vec<_>>().join(",")
 }
 
 impl OpenMpi {
@@ -30,35 +79,27 @@ impl OpenMpi {
 
         let include_folders = ask_wrapper(&mpicc, "--showme:incdirs")?;
         let library_folders = ask_wrapper(&mpicc, "--showme:libdirs")?;
-        let config = find_in(
-            &include_folders,
-            &["opal_config.h", "openmpi/opal_config.h"],
-        );
-        let pml = find_in(
-            &include_folders,
-            &["ompi/mca/pml/pml.h", "openmpi/ompi/mca/pml/pml.h"],
-        );
-        let (Some(config), Some(_)) = (config, pml) else {
-            bail!(
-                "the Open MPI of {} lacks its internal headers (ompi/mca/pml/pml.h). Install them \
-                 (Debian, Ubuntu: `apt install libopenmpi-dev`), or configure Open MPI with \
-                 --with-devel-headers",
-                mpicc.display()
-            );
-        };
+        let source = env::var_os(headers::SOURCE_VARIABLE).filter(|tree| !tree.is_empty());
+        let headers = Headers::find(&include_folders, source.as_deref().map(Path::new))
+            .with_context(|| format!("cannot build the component with {}", mpicc.display()))?;
 
         let mut hasher = DefaultHasher::new();
-        (&include_folders, &library_folders).hash(&mut hasher);
-        fs::read(&config)
-            .with_context(|| format!("cannot read {}", config.display()))?
-            .hash(&mut hasher);
+        (&include_folders, &library_folders, &headers).hash(&mut hasher);
         // A patched rebuild may keep the configuration and change the library.
         find_in(&library_folders, &["libmpi.so"])
             .and_then(|library| fs::metadata(library).ok())
             .map(|library| (library.len(), library.mtime()))
             .hash(&mut hasher);
+        let launcher = Launcher::of_major_version(headers.version[0]);
+        let mut compiler_options = headers.include_options;
+        if launcher == Launcher::Prrte {
+            // The modex macros call PMIx directly.
+            compiler_options.push("-lpmix".into());
+        }
         Ok(Self {
             mpicc,
+            launcher,
+            compiler_options,
             fingerprint: hasher.finish(),
         })
     }
@@ -109,4 +150,17 @@ fn ask_wrapper(mpicc: &Path, question: &str) -> Result<String> {
         );
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn our_settings_join_the_forwarded_variables_once() {
+        let first = with_our_settings(None);
+        assert_eq!(first, "OMPI_*,OPAL_*,INTACT_*");
+        assert_eq!(with_our_settings(Some(first.clone())), first);
+        assert_eq!(with_our_settings(Some("A_*".into())), "A_*,INTACT_*");
+    }
 }

@@ -35,6 +35,7 @@ pub fn exec_mpirun(words: Vec<OsString>) -> Result<Infallible> {
     let parameters = selection::parameters(&component.folder, current)?;
 
     let mut command = Command::new(&mpirun);
+    command.envs(component.launcher.variables());
     for (param, value) in &parameters {
         command.env(variable(param), value);
         line.replace(param, value);
