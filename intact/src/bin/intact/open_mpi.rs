@@ -19,6 +19,8 @@ const INSTALL_ADVICE: &str = "Install Open MPI 4.1 or 5.0 (Debian, Ubuntu: `apt 
 
 /// Unless this is set, PMIx takes Open MPI's component path for its own, and warns about it.
 const PMIX_COMPONENT_PATH: &str = "PMIX_MCA_mca_base_component_path";
+/// An empty value would crash PRRTE as it starts a daemon on another host.
+const NO_FOLDERS: &str = ":";
 /// Patterns of the variables that PRRTE sends to ranks on other hosts.
 const FORWARDED_VARIABLES: &str = "PMIX_MCA_pmdl_ompi_include_envars";
 const FORWARDED_BY_DEFAULT: &str = "OMPI_*,OPAL_*";
@@ -51,7 +53,7 @@ impl Launcher {
         if self == Self::Orte {
             return Vec::new();
         }
-        let pmix_path = env::var(PMIX_COMPONENT_PATH).unwrap_or_default();
+        let pmix_path = env::var(PMIX_COMPONENT_PATH).unwrap_or_else(|_| NO_FOLDERS.into());
         let forwarded = with_our_settings(env::var(FORWARDED_VARIABLES).ok());
         vec![
             (PMIX_COMPONENT_PATH, pmix_path),
