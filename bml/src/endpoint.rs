@@ -360,7 +360,9 @@ impl Endpoint {
         for index in self.carrying {
             let rail = self.rail(index);
             rail.speed.review();
-            if rail.health.take_probe(rail.last_sent, now) {
+            if rail.health.take_probe(rail.last_sent, now)
+                || rail.health.is_nearing_wrap(rail.last_sent)
+            {
                 review.probe |= Rails::only(index);
             }
             match rail

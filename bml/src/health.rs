@@ -130,6 +130,12 @@ impl Health {
         }
     }
 
+    /// Whether the peer's next report might no longer compare as later. Acknowledgements that ride
+    /// on traffic confirm nothing.
+    pub(crate) fn is_nearing_wrap(&self, last_sent: u32) -> bool {
+        last_sent.wrapping_sub(self.confirmed) > 1 << 28
+    }
+
     /// Whether a rail on probation is due a probe, which is then taken to be sent.
     pub(crate) fn take_probe(&mut self, last_sent: u32, now: Time) -> bool {
         let Some(probation) = self.probation.as_mut().filter(|p| p.next_probe <= now) else {

@@ -142,7 +142,9 @@ fn named_ports(
         Some((name, port)) => (name, Some(port.parse::<usize>().map_err(|_| unknown())?)),
         None => (wanted, None),
     };
-    let device = devices.iter().find(|device| device.name == name);
+    let device = devices
+        .iter()
+        .find(|device| device.name.eq_ignore_ascii_case(name));
     let chosen = (1..)
         .zip(examine(device.ok_or_else(unknown)?, options))
         .filter_map(|(number, port)| only.is_none_or(|only| only == number).then_some(port));

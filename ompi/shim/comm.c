@@ -60,6 +60,9 @@ int pml_del_comm(ompi_communicator_t *comm)
 {
     struct mca_pml_comm_t *table = comm->c_pml_comm;
     if (table != NULL) {
+        if (engine != NULL) {
+            intact_forget_context(engine, comm_context(comm));
+        }
         for (size_t i = 0; i < table->held_count && engine != NULL; i++) {
             contact_drop(table->held[i]);
         }

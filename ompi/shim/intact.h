@@ -60,6 +60,9 @@ int intact_add_peer(intact_engine *engine, const uint8_t *card, size_t length, i
 /* The program has disconnected from this peer: its end no longer fails wildcard receives. */
 void intact_release_peer(intact_engine *engine, intact_peer peer);
 
+/* Drops the unreceived messages of a communicator that is gone, since its context is used again. */
+void intact_forget_context(intact_engine *engine, uint32_t context);
+
 /* Sums the job's counters up a tree, whose root (parent INTACT_ANY_PEER) prints them, then waits
  * until all that was sent is acknowledged. An error means that a message may be lost. */
 int intact_finish(intact_engine *engine, intact_peer parent, const intact_peer *children,
@@ -109,8 +112,8 @@ int intact_receive(intact_engine *engine, const intact_envelope *from, const int
 /* A receive that has not matched completes with INTACT_CANCELLED. Stale handles are harmless. */
 void intact_cancel_receive(intact_engine *engine, intact_handle handle);
 
-/* INTACT_OK with `found` filled in, INTACT_PENDING if nothing matches, or an error. It makes no
- * progress. With `message`, the match is taken out of matching for intact_receive_matched. */
+/* INTACT_OK with `found` filled in, INTACT_PENDING if nothing matches, or an error. It gives no
+ * completions. With `message`, the match is taken out of matching for intact_receive_matched. */
 int intact_probe(intact_engine *engine, const intact_envelope *from, intact_completion *found,
                  intact_handle *message);
 int intact_receive_matched(intact_engine *engine, intact_handle message,

@@ -107,7 +107,10 @@ int pml_mrecv(void *address, size_t count, ompi_datatype_t *type, ompi_message_t
     int code = intact_receive_matched(engine, message_consume(message), &data.buffer,
                                       waiter_arm(&waiter), &done);
     error = finish_blocking(code, &waiter, &done, &data, status);
-    OBJ_RELEASE(comm);
+    /* Ours may be the last reference, and MPI_Mrecv goes on to call the error handler. */
+    if (error == MPI_SUCCESS) {
+        OBJ_RELEASE(comm);
+    }
     return error;
 }
 

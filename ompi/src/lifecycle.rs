@@ -74,6 +74,11 @@ extern "C" fn intact_release_peer(engine: &Engine, peer: u32) {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn intact_forget_context(engine: &Engine, context: u32) {
+    engine.node.lock().engine.forget_context(context);
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn intact_finish(
     engine: &Engine,
     parent: u32,

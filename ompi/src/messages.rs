@@ -114,15 +114,21 @@ extern "C" fn intact_probe(
     message: Option<&mut MaybeUninit<u64>>,
 ) -> c_int {
     let from = from.to_pattern();
+    let mut driver = engine.node.lock();
     let probed = match message {
-        None => engine.node.lock().engine.probe(&from),
-        Some(message) => engine.node.lock().engine.probe_matched(&from).map(|found| {
+        None => driver.engine.probe(&from),
+        Some(message) => driver.engine.probe_matched(&from).map(|found| {
             found.map(|(handle, status)| {
                 message.write(export(handle));
                 status
             })
         }),
     };
+    if matches!(probed, Ok(None)) {
+        // Pollers give way to callers of this function, so many of those must not shut them out.
+        driver.progress();
+    }
+    drop(driver);
     match probed {
         Ok(Some(status)) => found.write(Completion::new(0, status, OK)).code,
         Ok(None) => PENDING,

@@ -11,9 +11,11 @@ use crate::Violation;
 /// What a held message costs beyond its bytes: its record, its index entries and the smallest
 /// buffer.
 const OVERHEAD: u32 = 256;
-const MAX_FIRST_CREDIT: usize = 256 << 10;
+const MAX_FIRST_CREDIT: usize = 1 << 20;
 /// Demands grow a peer's headroom up to this, or to its largest message.
 const USUAL_HEADROOM: u32 = 1 << 20;
+/// Enough for any transport's largest eager message.
+const MODEST_HEADROOM: u32 = 96 << 10;
 /// No receiver grants more than this ahead.
 const MAX_HEADROOM: u32 = 4 << 20;
 
@@ -54,6 +56,7 @@ impl Budget {
 
     /// The grant of a peer that starts to speak. Peers from other jobs add to the budget.
     pub fn admit(&mut self, start: u32) -> Grant {
+        let added_to_budget = self.set_aside == 0;
         match self.set_aside.checked_sub(1) {
             Some(left) => self.set_aside = left,
             None => {
@@ -69,6 +72,7 @@ impl Budget {
             spent: start,
             headroom: self.first_credit,
             held: 0,
+            added_to_budget,
         }
     }
 }
@@ -82,6 +86,8 @@ pub(crate) struct Grant {
     /// How much unspent credit the peer should have.
     headroom: u32,
     held: u64,
+    /// Whether its first credit came on top of the budget.
+    added_to_budget: bool,
 }
 
 impl Grant {
@@ -145,7 +151,9 @@ impl Grant {
     pub fn on_demand(&mut self, needed: u32, budget: &mut Budget) {
         let doubled = (self.headroom * 2).min(USUAL_HEADROOM);
         let wanted = doubled.max(needed).min(MAX_HEADROOM);
-        let spare = (budget.size / 2).saturating_sub(budget.headroom);
+        // Headroom is not taken back, so the last of it goes to many peers and not the first few.
+        let kept_back = budget.size / 8 * u64::from(wanted > MODEST_HEADROOM);
+        let spare = (budget.size / 2 - kept_back).saturating_sub(budget.headroom);
         let growth = u64::from(wanted.saturating_sub(self.headroom)).min(spare);
         self.headroom += growth as u32;
         budget.headroom += growth;
@@ -160,7 +168,7 @@ impl Grant {
         let share = (budget.size / 2).saturating_sub(self.held + u64::from(self.unspent()));
         let more = u64::from(unspent.saturating_sub(self.unspent()))
             .min(share)
-            .min(budget.size - budget.committed);
+            .min(budget.size.saturating_sub(budget.committed));
         self.limit = self.limit.wrapping_add(more as u32);
         budget.committed += more;
     }
@@ -170,6 +178,9 @@ impl Grant {
         budget.committed -= u64::from(self.unspent());
         budget.headroom -= u64::from(std::mem::take(&mut self.headroom));
         self.spent = self.limit;
+        if std::mem::take(&mut self.added_to_budget) {
+            budget.size -= u64::from(budget.first_credit);
+        }
     }
 }
 
@@ -266,6 +277,27 @@ mod tests {
         assert!(budget.committed <= u64::from(USUAL_HEADROOM));
         grant.revoke(&mut budget);
         assert_eq!((budget.committed, budget.headroom), (0, 0));
+    }
+
+    #[test]
+    fn peers_of_other_jobs_leave_the_budget_as_it_was() {
+        let mut budget = Budget::new(SIZE, 1);
+        let _own = budget.admit(0);
+        for _ in 0..1000 {
+            budget.admit(0).revoke(&mut budget);
+        }
+        assert_eq!(budget.size, SIZE as u64);
+    }
+
+    #[test]
+    fn early_bursts_leave_headroom_for_later_peers() {
+        let mut budget = Budget::new(SIZE, 4096);
+        let mut grants: Vec<_> = (0..100).map(|_| budget.admit(0)).collect();
+        for grant in &mut grants[..50] {
+            (0..10).for_each(|_| grant.on_demand(cost(1024), &mut budget));
+        }
+        grants[99].on_demand(cost(64 << 10), &mut budget);
+        assert!(grants[99].headroom >= cost(64 << 10));
     }
 
     #[test]

@@ -297,13 +297,13 @@ impl PackedBody {
         Self([self.0[0] | SECOND, self.0[1]])
     }
 
-    /// Marks the frame as a resend.
+    /// Marks the frame as making up for damage or loss. One that was only turned away is no repair.
     #[inline(always)]
     pub fn resent(self, resent: bool) -> Self {
         Self([self.0[0] | flag(RESENT, resent), self.0[1]])
     }
 
-    /// Whether the frame is a resend.
+    /// Whether the frame is so marked.
     #[inline(always)]
     pub fn is_resent(self) -> bool {
         self.0[0] & RESENT != 0

@@ -167,6 +167,24 @@ fn nothing_unsent_can_be_acknowledged() {
 }
 
 #[test]
+fn the_credit_of_an_overtaken_header_is_ignored() {
+    let mut rig = rig();
+    let old_ack = rig.forger.message_ack;
+    assert!(
+        rig.victim
+            .engine
+            .send_now(&to(HOSTILE), [0u8; 8][..].into())
+    );
+    rig.settle();
+    forge(&mut rig, |rig| status(rig, 0));
+    // What an old grant looks like once three gigabytes have followed it.
+    rig.forger.credit = rig.forger.credit.wrapping_sub(3 << 30);
+    rig.forger.message_ack = old_ack;
+    forge(&mut rig, |rig| status(rig, 0));
+    assert_eq!(rig.end_of(HOSTILE), None);
+}
+
+#[test]
 fn too_much_credit_is_false() {
     assert_violation(rig(), Violation::FalseCredit, |rig| {
         rig.forger.credit += 4 << 20;

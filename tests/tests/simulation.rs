@@ -258,3 +258,40 @@ fn an_answer_on_a_silent_rail_does_not_replace_an_acknowledgement() {
     assert_eq!((totals.runs, totals.failures), (1, Vec::new()));
     assert!(!totals.branches.contains(&(Recovery::RailSilent, 0)));
 }
+
+#[test]
+fn a_receiver_that_computes_causes_no_repair_and_wakes_no_standby_rail() {
+    let mut setup = setup(2);
+    setup.rails[1].tuning.tier = 1;
+    setup.config.hold_pool = LARGE / 4;
+    let mut cluster = Cluster::new(setup);
+    let letter = Letter::new(0, 1, 4 * LARGE);
+    let receive = cluster.expect(letter);
+    cluster.apply(Change::Rank(1, Presence::Away));
+    cluster.send(letter);
+    cluster.run_for(Duration::from_secs(2));
+    cluster.apply(Change::Rank(1, Presence::Inside));
+    cluster.wait(receive).unwrap();
+    assert!(cluster.count(Recovery::Refused) > 0);
+    assert_eq!(cluster.count(Recovery::Repaired), 0);
+    assert_eq!(cluster.carried(0, 1, 1), 0);
+    cluster.finish();
+}
+
+#[test]
+fn a_burst_to_a_late_receiver_wastes_at_most_a_window() {
+    let setup = setup(1);
+    let tuning = setup.rails[0].tuning;
+    let mut cluster = Cluster::new(setup);
+    let letter = Letter::new(0, 1, LARGE);
+    let burst = 4 * tuning.window / tuning.head_start.min(LARGE);
+    (0..burst).for_each(|_| _ = cluster.send(letter));
+    cluster.run_for(Duration::from_millis(100));
+    assert!(cluster.count(Recovery::HeadStartDiscarded) > 0);
+    assert!(cluster.carried(0, 1, 0) < 2 * tuning.window as u64);
+    for _ in 0..burst {
+        let receive = cluster.expect(letter);
+        cluster.wait(receive).unwrap();
+    }
+    cluster.finish();
+}

@@ -161,6 +161,8 @@ pub(crate) struct Channel {
     pub bytes_since_ack_wanted: usize,
     /// Whether the peer had posted its last rendezvous receive in time.
     pub expects_us: bool,
+    /// Bytes that announced sends may send before they are cleared, and so perhaps in vain.
+    pub head_starts: u64,
     pub peer_is_busy: bool,
     pub close_sent: bool,
 
@@ -206,6 +208,7 @@ impl Channel {
             bulk_bytes: 0,
             bytes_since_ack_wanted: 0,
             expects_us: true,
+            head_starts: 0,
             peer_is_busy: false,
             close_sent: false,
             messages_in: Inbound::new(theirs),

@@ -57,6 +57,8 @@ pub(crate) struct Outgoing {
     /// It was the lane's oldest when it last went, so it cannot have come ahead of its turn.
     pub went_first: bool,
     pub losses: u8,
+    /// Whether it has gone more than once, by any fault or none.
+    pub repeated: bool,
     /// Whether it last went as an offer.
     pub offered: bool,
     /// The peer has asked for a put of it, which has yet to end.
@@ -81,6 +83,7 @@ impl Outgoing {
             retries: 0,
             went_first: false,
             losses: 0,
+            repeated: false,
             offered: false,
             being_put: false,
             registration: None,
@@ -172,6 +175,10 @@ impl Outbound {
         self.lost > 0 || self.transmitted < self.frames.len()
     }
 
+    pub fn shrink(&mut self) {
+        self.frames.shrink_to_fit();
+    }
+
     /// Queues a frame, and returns its sequence number.
     #[inline]
     pub fn push(&mut self, frame: Outgoing) -> u32 {
@@ -261,9 +268,7 @@ impl Outbound {
                     self.lost -= 1;
                 }
                 // With one rail and no gaps, all behind a frame on its first trip are on theirs.
-                Fate::InFlight
-                    if report.arrived.is_none() && seen.is_some() && !frame.body.is_resent() =>
-                {
+                Fate::InFlight if report.arrived.is_none() && seen.is_some() && !frame.repeated => {
                     return;
                 }
                 _ => {}
@@ -276,6 +281,7 @@ impl Outbound {
         for frame in self.frames.range_mut(..self.transmitted) {
             if frame.fate == Fate::InFlight && frame.stamp.rail == rail {
                 frame.fate = Fate::Lost;
+                frame.body = frame.body.resent(true);
                 self.lost += 1;
                 recalled(frame);
             }

@@ -140,6 +140,7 @@ impl<D: Datatype> Core<D> {
                 frame.retries = frame.retries.saturating_add(frame.went_first.into());
                 most_retries = most_retries.max(Some(frame.retries));
                 let blameless = report.crowded && !frame.went_first;
+                frame.body = frame.body.resent(!blameless);
                 if !blameless && endpoint.on_loss(frame.stamp, self.now) {
                     self.counters.mark(Recovery::RailDamaging);
                 }

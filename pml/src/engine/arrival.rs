@@ -1,6 +1,6 @@
 //! A frame arrives: its header is verified, and the message lane takes its frames in order.
 
-use intact_bml::{Arrival, Rails};
+use intact_bml::{Arrival, Rails, is_after};
 use intact_btl::{Flow, Frame, MAX_RAILS, Payload};
 use intact_mem::{Handle, Source};
 use zerocopy::IntoBytes;
@@ -101,7 +101,10 @@ impl<D: Datatype> Core<D> {
             self.counters.mark(Recovery::Gap);
             self.schedule_status(channel);
         }
-        channel.allowance.on_grant(header.credit)?;
+        // Credit wraps within seconds, so that of a header which was long on its way is nonsense.
+        if !is_after(channel.messages_out.first(), header.ack) {
+            channel.allowance.on_grant(header.credit)?;
+        }
         self.on_message_ack(channel, header.ack)?;
         if !header.body.is_match() || channel.messages_in.place(header.sequence) != Place::Next {
             return self.on_other(channel, rail, header, payload);

@@ -96,6 +96,14 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
 
     /// Makes a process known by its encoded card, or finds it again. Nothing is connected yet.
     pub fn add_peer(&mut self, encoded: &[u8]) -> Result<PeerId, CardRefused> {
+        let peer = self.learn(encoded)?;
+        if let Some(channel) = self.peers.channel(peer) {
+            channel.released = false;
+        }
+        Ok(peer)
+    }
+
+    pub(super) fn learn(&mut self, encoded: &[u8]) -> Result<PeerId, CardRefused> {
         let card = Card::decode(encoded)?;
         let own = &self.core.card;
         if card.checksum != own.checksum {
@@ -108,9 +116,6 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             )));
         }
         if let Some(&peer) = self.peers.by_token.get(&card.token) {
-            if let Some(channel) = self.peers.channel(peer) {
-                channel.released = false;
-            }
             return Ok(peer);
         }
         let limit = self.core.config.max_peers;

@@ -129,7 +129,7 @@ impl<D: Datatype> Core<D> {
         let bytes = frame.content.bytes();
         // An offer that found no room keeps its CRC, so waiting costs no passes over the data.
         let crc = match frame.crc {
-            Some(crc) if !frame.body.is_resent() => crc,
+            Some(crc) if !frame.repeated => crc,
             _ => bytes.checksum(&self.checksum, 0),
         };
         if *frame.crc.get_or_insert(crc) != crc {

@@ -148,8 +148,7 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
         let Early::Announced { send, length } = message.content else {
             return Started::Done(core.copy_out(channel, message, &mut buffer, cookie));
         };
-        core.announcements -= 1;
-        channel.announcements -= 1;
+        core.release_early(channel, message.content);
         if let Some(error) = channel.end_error() {
             return Started::failed(cookie, error);
         }
@@ -166,6 +165,28 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             Err(cause) => core.end(channel, cause),
         }
         Started::Pending(receive)
+    }
+
+    /// Drops the unreceived messages of a context, so that its next user does not get them. No
+    /// message from [`Engine::probe_matched`] may be left in it.
+    pub fn forget_context(&mut self, context: u32) {
+        let Self { peers, core, .. } = self;
+        if core.unexpected.is_empty() {
+            return;
+        }
+        for handle in core
+            .unexpected
+            .select(|message| message.envelope.context == context)
+        {
+            let is_matched = core.deferred.iter().any(|&(_, message)| message == handle);
+            if !is_matched
+                && let Some(message) = core.unexpected.remove(handle)
+                && let Some(channel) = peers.channel(message.envelope.peer)
+            {
+                core.unexpected_index.remove(handle.index());
+                core.release_early(channel, message.content);
+            }
+        }
     }
 
     /// Ends a receive that has not matched with [`Error::Cancelled`]. Returns whether it did.
@@ -212,17 +233,13 @@ impl<D: Datatype> Core<D> {
         buffer: &mut ReceiveBuffer<D>,
         cookie: u64,
     ) -> Completion {
-        let Early::Eager { bytes, crc } = message.content else {
+        let Early::Eager { ref bytes, crc } = message.content else {
             return Completion::bare(cookie, Err(Error::Unknown));
         };
         let len = bytes.len();
         let payload = Source::from(&bytes[..]).into();
         let landing = land(buffer, 0, payload, crc, &self.checksum, &mut self.scratch);
-        self.unexpected_pool.give(bytes);
-        channel.grant.on_released(cost(len), &mut self.budget);
-        if channel.grant.is_news() && channel.ended.is_none() {
-            self.schedule_status(channel);
-        }
+        self.release_early(channel, message.content);
         let fault = match landing {
             Landing::Verified => {
                 self.counters.verified_bytes += len as u64;
@@ -237,6 +254,22 @@ impl<D: Datatype> Core<D> {
             Landing::Unpackable => Fault::Datatype,
         };
         Completion::bare(cookie, Err(self.blame(channel, fault)))
+    }
+
+    /// Gives back what an unexpected message took.
+    fn release_early(&mut self, channel: &mut Channel, content: Early) {
+        let Early::Eager { bytes, .. } = content else {
+            self.announcements -= 1;
+            channel.announcements -= 1;
+            return;
+        };
+        channel
+            .grant
+            .on_released(cost(bytes.len()), &mut self.budget);
+        self.unexpected_pool.give(bytes);
+        if channel.grant.is_news() && channel.ended.is_none() {
+            self.schedule_status(channel);
+        }
     }
 
     /// Ends a receive with `error`. Whatever else refers to it is for the caller to clear.

@@ -172,7 +172,7 @@ impl<D: Datatype> Core<D> {
     ) -> bool {
         let len = bytes.len();
         let mut content = self.content_for(channel, len);
-        let body = eager_body(to).wanting_ack(self.wants_ack(channel.messages_out.len()));
+        let body = eager_body(to).wanting_ack(self.wants_ack(channel.messages_out.len(), &content));
         let sequence = channel.messages_out.next_sequence();
         let letterhead = channel.letterhead();
         let rail = channel.endpoint.quickest();
@@ -205,9 +205,11 @@ impl<D: Datatype> Core<D> {
         true
     }
 
+    /// A sender that may soon have to wait, for the window or the pool, asks at once.
     #[inline(always)]
-    pub(super) fn wants_ack(&self, frames_before: usize) -> bool {
+    pub(super) fn wants_ack(&self, frames_before: usize, content: &Content) -> bool {
         frames_before & self.ack_mask == self.ack_mask
+            || matches!(content, Content::Kept(copy) if !self.copy_pool.has_room(0, copy.len()))
     }
 
     fn queue_eager(&mut self, channel: &mut Channel, to: &Envelope, content: Content, crc: u32) {
@@ -305,11 +307,14 @@ impl<D: Datatype> Core<D> {
         let tuning = channel.endpoint.tuning(channel.endpoint.quickest());
         let rdma = self.rdma_direction(channel, &self.sends[handle].buffer);
         self.sends[handle].rdma = rdma;
-        let head_start = if channel.expects_us && rdma.is_none() {
-            tuning.head_start as u64
-        } else {
-            0
-        };
+        let wanted =
+            channel.expects_us && rdma.is_none() && channel.head_starts < tuning.window as u64;
+        let head_start = self.sends[handle]
+            .buffer
+            .len()
+            .min(tuning.head_start as u64)
+            * u64::from(wanted);
+        channel.head_starts += head_start;
         self.sends[handle].stage = SendStage::Announced {
             sequence,
             head_start,
@@ -354,6 +359,9 @@ impl<D: Datatype> Core<D> {
             // Closing abandoned the send.
             return self.closing.then_some(()).ok_or(Violation::BadHandle);
         };
+        if let SendStage::Announced { head_start, .. } = send.stage {
+            channel.head_starts -= head_start;
+        }
         send.stage = SendStage::Cleared;
         send.rdma = send.rdma.filter(|_| !copy_only);
         if !expected {

@@ -81,6 +81,8 @@ impl<D: Datatype> Core<D> {
         for held in channel.messages_in.drain().collect::<Vec<_>>() {
             self.release_held(channel, held);
         }
+        channel.messages_out.shrink();
+        channel.bulk_out.shrink();
         channel.grant.revoke(&mut self.budget);
 
         if !channel.has_failed() {

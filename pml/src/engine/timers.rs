@@ -46,7 +46,7 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
         let (Event::Down(rail, _) | Event::Up(rail) | Event::Gone(rail)) = event else {
             // One that disagrees on a setting has refused our card itself, and said so.
             if let Event::Hello(card) = event
-                && let Ok(peer) = self.add_peer(&card)
+                && let Ok(peer) = self.learn(&card)
             {
                 _ = self.connect(peer);
             }
@@ -105,9 +105,11 @@ impl<D: Datatype> Core<D> {
                 self.end(channel, Cause::Unanswered(channel.timer.strikes));
                 return false;
             }
-            let mut rails = channel.endpoint.preferred();
-            rails |= channel.rails_in_use();
-            if overdue.on_every_rail {
+            let mut rails = channel.rails_in_use();
+            // A receiver that has it all and is merely late is no reason to wake other rails.
+            let in_doubt = overdue.unanswered || !rails.is_empty();
+            rails |= channel.endpoint.preferred();
+            if overdue.on_every_rail && in_doubt {
                 rails = channel.endpoint.carrying();
             }
             self.schedule_probes(channel, rails);

@@ -186,7 +186,8 @@ impl<D: Datatype> Core<D> {
         let mut from = 0;
         while let Some(index) = channel.lane(lane).next_lost(from) {
             let frame = channel.lane(lane).frame(index);
-            frame.body = frame.body.resent(true).wanting_ack(true);
+            frame.body = frame.body.wanting_ack(true);
+            frame.repeated = true;
             let (len, failed_on, retries) =
                 (frame.content.bytes().len(), frame.stamp.rail, frame.retries);
             let same_rail = frame.offered && frame.losses < Outgoing::LOSSES_BEFORE_DETOUR;
@@ -227,7 +228,9 @@ impl<D: Datatype> Core<D> {
         let sequence = outbound.sequence_at(index);
         let frame = outbound.frame(index);
         if frame.fate == Fate::Unsent {
-            frame.body = frame.body.wanting_ack(self.wants_ack(index));
+            frame.body = frame
+                .body
+                .wanting_ack(self.wants_ack(index, &frame.content));
         }
         let checksum = self.checksum_for(frame.body);
         let bytes = frame.content.bytes();

@@ -77,12 +77,29 @@ static void inter_communicators(void)
     MPI_Comm_free(&half);
 }
 
+/* Strictly an error of the program, but a common one. */
+static void an_unreceived_message_ends_with_its_communicator(void)
+{
+    for (int round = 0; round < 3; round++) {
+        MPI_Comm copy;
+        int found;
+        MPI_Comm_dup(WORLD, &copy);
+        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, copy, &found, MPI_STATUS_IGNORE);
+        CHECK(!found);
+        MPI_Barrier(WORLD);
+        MPI_Send(&round, 1, MPI_INT, next, 0, copy);
+        MPI_Probe(previous, 0, copy, MPI_STATUS_IGNORE);
+        MPI_Comm_free(&copy);
+    }
+}
+
 int main(void)
 {
     start(MPI_THREAD_SINGLE);
     CHECK(ranks % 2 == 0);
     RUN(contexts_keep_messages_apart);
     RUN(context_ids_are_reused);
+    RUN(an_unreceived_message_ends_with_its_communicator);
     RUN(inter_communicators);
     return finish();
 }
