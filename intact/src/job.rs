@@ -187,7 +187,7 @@ impl Job {
         };
         // Closing comes first, so that a rank which waits for this one gets an error and goes on.
         let closed = self.operations.close();
-        let reported = role.end(self.operations.node());
+        let reported = role.end(self.operations.node(), &closed);
         closed.and(reported)
     }
 

@@ -53,6 +53,17 @@ pub(crate) struct Operations {
     /// Locked after the engine, never before.
     table: Mutex<Table>,
     watching_all: AtomicBool,
+    closed: bool,
+}
+
+impl Drop for Operations {
+    /// Only closing fences off a peer's put, so without it the buffers in flight must never be freed.
+    fn drop(&mut self) {
+        let table = self.table.get_mut().unwrap_or_else(PoisonError::into_inner);
+        if !self.closed {
+            std::mem::forget(std::mem::replace(table, Table::new(0)));
+        }
+    }
 }
 
 impl Operations {
@@ -61,6 +72,7 @@ impl Operations {
             node,
             table: Mutex::new(Table::new(Table::MAX_LIMIT)),
             watching_all: AtomicBool::new(false),
+            closed: false,
         }
     }
 
@@ -228,7 +240,9 @@ impl Operations {
     pub fn close(&mut self) -> Result<()> {
         // A peer that was never told would take the leaving for a death.
         self.watch_all();
-        self.node.close().map_err(Error::from_engine)
+        let closed = self.node.close();
+        self.closed = true;
+        closed.map_err(Error::from_engine)
     }
 
     /// The engine notices the end only of peers that it has a channel to.

@@ -1,10 +1,11 @@
 //! What ranks say over their links: cards at the start, and totals at the end.
 
+use std::convert::Infallible;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use intact_btl::{Card, PeerId};
-use intact_runtime::Totals;
+use intact_runtime::{LiveEngine, Totals};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::children::Children;
@@ -56,12 +57,16 @@ pub enum Role {
 
 impl Role {
     /// Sums and prints the totals, once the node is closed.
-    pub fn end(self, node: &Node) -> Result<()> {
+    pub fn end(self, node: &Node, closed: &Result<()>) -> Result<()> {
         let mut totals = node.totals();
         let (members, children) = match self {
             Self::Leader { members, children } => (members, children),
             Self::Follower(link) => {
-                let totals = Message::Totals(totals.as_bytes().to_vec());
+                let failure = closed
+                    .as_ref()
+                    .err()
+                    .map(|error| error.to_string().chars().take(MAX_REFUSAL_CHARS).collect());
+                let totals = Message::Totals(totals.as_bytes().to_vec(), failure);
                 // If rank 0 is gone, nobody wants them.
                 _ = link.send(&totals, Instant::now() + SEND_TIMEOUT);
                 return Ok(());
@@ -69,13 +74,16 @@ impl Role {
         };
         let mut finished = Ok(());
         for (rank, mut member) in (1..).zip(members) {
-            match receive_totals(&mut member.link) {
-                Ok(theirs) => totals += theirs,
-                Err(error) => {
-                    let text = format!("{} did not finish the job: {error}", member.name);
-                    let error = Error::new(ErrorKind::PeerFailed, text).about(rank);
-                    finished = finished.and(Err(error));
+            let failure = match receive_totals(&mut member.link) {
+                Ok((theirs, failure)) => {
+                    totals += theirs;
+                    failure.map(|failure| failure.replace(char::is_control, " "))
                 }
+                Err(error) => Some(error.to_string()),
+            };
+            if let Some(failure) = failure {
+                let text = format!("{} did not finish the job: {failure}", member.name);
+                finished = finished.and(Err(Error::new(ErrorKind::PeerFailed, text).about(rank)));
             }
         }
         node.print_totals(&totals);
@@ -84,9 +92,11 @@ impl Role {
 }
 
 /// There is no deadline, since a rank may compute for hours after the others have left.
-fn receive_totals(link: &mut Link) -> Result<Totals, LinkError> {
+fn receive_totals(link: &mut Link) -> Result<(Totals, Option<String>), LinkError> {
     match link.receive(None)? {
-        Message::Totals(bytes) => Totals::read_from_bytes(&bytes).map_err(|_| LinkError::Foreign),
+        Message::Totals(bytes, failure) => Totals::read_from_bytes(&bytes)
+            .map(|totals| (totals, failure))
+            .map_err(|_| LinkError::Foreign),
         _ => Err(LinkError::Foreign),
     }
 }
@@ -97,7 +107,7 @@ pub fn introduce(node: &Node, members: &[Member]) -> Result<()> {
     let cards = || [node.card()].into_iter().chain(theirs.clone());
     (0..)
         .zip(cards())
-        .try_for_each(|(rank, card)| add_peer(node, rank, card))
+        .try_for_each(|(rank, card)| add_peer(&mut node.lock().engine, rank, card))
         .inspect_err(|error| dismiss(members, error))?;
     for (rank, member) in (1..).zip(members) {
         let deadline = Instant::now() + SEND_TIMEOUT;
@@ -144,6 +154,8 @@ pub fn join(
         secret: secret.to_vec(),
         card: node.card().to_vec(),
     };
+    // A rank that has its cards may call at once, and the repair thread would number it out of turn.
+    let mut driver = node.lock();
     link.send(&Message::Hello(hello), deadline)?;
     let mut cards = Vec::new();
     for _ in 0..place.size {
@@ -160,7 +172,7 @@ pub fn join(
     }
     Ok((0..)
         .zip(&cards)
-        .try_for_each(|(rank, card)| add_peer(node, rank, card)))
+        .try_for_each(|(rank, card)| add_peer(&mut driver.engine, rank, card)))
 }
 
 fn refused(rank: u32, refusal: Refusal, reason: &str) -> Error {
@@ -174,8 +186,8 @@ fn refused(rank: u32, refusal: Refusal, reason: &str) -> Error {
 }
 
 /// Cards are added in order of rank, which makes each rank's `PeerId` its rank.
-fn add_peer(node: &Node, rank: u32, card: &[u8]) -> Result<()> {
-    let PeerId(peer) = (node.lock().engine.add_peer(card)).map_err(Error::from_card)?;
+fn add_peer(engine: &mut LiveEngine<Infallible>, rank: u32, card: &[u8]) -> Result<()> {
+    let PeerId(peer) = engine.add_peer(card).map_err(Error::from_card)?;
     if peer != rank {
         let text = format!("ranks {peer} and {rank} claim to be the same process");
         return Err(Error::new(ErrorKind::Start, text));

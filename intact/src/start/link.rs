@@ -44,7 +44,8 @@ pub enum Message {
     /// The answer to a hello is every rank's card, in order, or a refusal.
     Card(Vec<u8>),
     Refused(Refusal, String),
-    Totals(Vec<u8>),
+    /// With the reason, if the rank may have lost a message as it left.
+    Totals(Vec<u8>, Option<String>),
 }
 
 #[derive(Debug)]
