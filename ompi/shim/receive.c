@@ -134,6 +134,12 @@ int pml_imrecv(void *address, size_t count, ompi_datatype_t *type, ompi_message_
     int code = intact_receive_matched(engine, message_consume(message), &request->data.buffer,
                                       &request->cookie, &done);
     complete_unless_pending(request, code, &done);
+    /* ob1 finishes a message from this process at once, and programs have come to lean on that. */
+    if (rank == comm->c_my_rank && !OMPI_COMM_IS_INTER(comm)) {
+        for (unsigned spins = 0; !REQUEST_COMPLETE(&request->super);) {
+            progress_while_blocked(&spins);
+        }
+    }
     OBJ_RELEASE(comm);
     return MPI_SUCCESS;
 }
