@@ -86,3 +86,13 @@ need_mpi() {
 need_mpi_crate() {
     need_mpi libclang-dev pkg-config "$@"
 }
+
+# The verbs bindings are generated from a copy of rdma-core, which cmake builds first.
+need_verbs() {
+    need_packages cmake libclang-dev pkg-config libnl-3-dev libnl-route-3-dev libibverbs-dev \
+        ibverbs-providers
+}
+
+# Every Cargo feature that the workspace's tests and lints turn on.
+# shellcheck disable=SC2034
+all_features=intact/verbs,intact-tests/verbs,intact-btl-verbs/verbs
