@@ -1,6 +1,5 @@
 //! The rails to one peer.
 
-use std::cmp::Ordering;
 use std::fmt;
 
 use intact_btl::{Link, LinkId, MAX_RAILS, RdmaTuning, Time, Tuning};
@@ -256,10 +255,10 @@ impl Endpoint {
     pub fn on_arrival(&mut self, stamp: Stamp) -> Arrival {
         self.heard_beyond_first |= stamp.rail != 0;
         let seen = &mut self.seen[usize::from(stamp.rail) % MAX_RAILS];
-        let arrival = match (stamp.number.wrapping_sub(*seen) as i32).cmp(&1) {
-            Ordering::Equal => Arrival::InOrder,
-            Ordering::Greater => Arrival::AfterGap,
-            Ordering::Less => return Arrival::Late,
+        let arrival = match stamp.number.wrapping_sub(*seen) as i32 {
+            1 => Arrival::InOrder,
+            2.. => Arrival::AfterGap,
+            _ => return Arrival::Late,
         };
         *seen = stamp.number;
         arrival

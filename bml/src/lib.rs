@@ -103,7 +103,7 @@ impl<T: Transport> Bml<T> {
             link,
             len,
             #[inline(always)]
-            |room| fill(room, stamp),
+            move |room| fill(room, stamp),
         )?;
         endpoint.on_sent(stamp);
         Ok(stamp)

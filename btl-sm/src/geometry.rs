@@ -17,7 +17,13 @@ pub const POOL_BLOCKS: usize = 64;
 /// The most blocks that one peer may hold.
 pub const BLOCKS_PER_PEER: usize = POOL_BLOCKS / 2;
 /// The most frames that one poll takes from one ring.
-pub const POLL_BATCH: usize = 16;
+pub const POLL_BATCH: usize = 32;
+/// How many lines ahead, at least, a writer claims lines. The reader polls the very next.
+pub const CLAIM_AHEAD: u32 = 8;
+/// The longest record, in lines, after which a writer claims as many more.
+pub const CLAIM_LIMIT: u32 = 20;
+/// How many lines ahead a reader fetches.
+pub const FETCH_AHEAD: u32 = 8;
 /// How many of the oldest stamps a writer in doubt checks.
 pub const RESTAMP_BATCH: usize = 32;
 /// The most puts and gets that may have ended without being reported.

@@ -28,6 +28,7 @@ mod record;
 mod seal;
 mod segment;
 mod single_copy;
+mod stores;
 #[cfg(any(test, feature = "testing"))]
 #[doc(hidden)]
 #[allow(unsafe_code)]

@@ -1,5 +1,7 @@
 //! A mapped part of a segment.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::asm;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr;
@@ -72,6 +74,24 @@ impl<const LEN: usize> Memory for Mapping<LEN> {
     fn source(&self, at: usize, len: usize) -> Source<'_> {
         // SAFETY: the range is mapped while `self` is borrowed.
         unsafe { Source::from_raw(self.range(at, len), len) }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn claim(&self, at: usize) {
+        let line = self.start.wrapping_add(at);
+        // SAFETY: a prefetch has no effect but on speed, and every x86-64 CPU accepts this one.
+        unsafe { asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags)) }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn fetch(&self, at: usize) {
+        let line = self.start.wrapping_add(at);
+        // SAFETY: as in `claim`.
+        unsafe {
+            asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+        }
     }
 
     #[inline(always)]

@@ -16,6 +16,14 @@ pub trait Memory {
 
     fn sink(&mut self, at: usize, len: usize) -> Sink<'_>;
 
+    /// Starts to take a line from other cores' caches, ahead of a store.
+    #[inline(always)]
+    fn claim(&self, _at: usize) {}
+
+    /// Starts to fetch a line, ahead of a load.
+    #[inline(always)]
+    fn fetch(&self, _at: usize) {}
+
     #[inline(always)]
     fn read_header(&self, at: usize) -> RawHeader {
         std::array::from_fn(|index| self.load(at + 8 * index, Ordering::Relaxed))

@@ -10,6 +10,7 @@ use crate::geometry::{FIRST_DOUBT, LONGEST_DOUBT};
 use crate::mapping::{PoolMapping, RingMapping};
 use crate::pool::Pool;
 use crate::record::Descriptor;
+use crate::stores::{STREAM_FROM, Stores};
 use crate::writer::Writer;
 
 /// A wait for the reader to move.
@@ -23,6 +24,7 @@ struct Wait {
 #[derive(Debug)]
 struct Outbound {
     writer: Writer<RingMapping>,
+    stores: Stores,
     /// Whether it is in `Outbox::watched`.
     watched: bool,
     wait: Option<Wait>,
@@ -105,6 +107,7 @@ impl Outbox {
     ) {
         let mut outbound = Outbound {
             writer,
+            stores: Stores::default(),
             watched: true,
             wait: None,
             doorbell,
@@ -137,7 +140,20 @@ impl Outbox {
                 descriptor
             }
         };
-        outbound.writer.publish(descriptor, &mut self.pool, fill);
+        let (streaming, timed) = if len < STREAM_FROM {
+            (false, None)
+        } else {
+            outbound.stores.choose()
+        };
+        outbound.writer.publish(
+            descriptor,
+            &mut self.pool,
+            #[inline(always)]
+            |room| fill(room.streaming(streaming)),
+        );
+        if let Some(began) = timed {
+            outbound.stores.on_timed(began, len);
+        }
         if outbound.writer.reader_sleeps() {
             outbound.doorbell.ring(outbound.bell);
         }

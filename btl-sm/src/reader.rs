@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use intact_btl::{Flow, Frame, RailId};
 
-use crate::geometry::{ASLEEP_AT, CURSOR_AT, FLOOR_AT, HEADER_AT, POLL_BATCH};
+use crate::geometry::{ASLEEP_AT, CURSOR_AT, FETCH_AHEAD, FLOOR_AT, HEADER_AT, POLL_BATCH};
 use crate::memory::Memory;
 use crate::record::{CURSOR, Descriptor, FLOOR, Place, is_ahead, line_at};
 use crate::seal::Key;
@@ -36,29 +36,58 @@ impl<M: Memory, P: Memory> Reader<M, P> {
         let mut descriptor = self.next_record()?;
         let mut budget = POLL_BATCH;
         loop {
-            let (place, span) = descriptor.layout(self.position);
-            let payload = match place {
-                Place::Ring(at) => self.ring.source(at, descriptor.len()),
-                Place::Pool(at) => self.pool.source(at, descriptor.len()),
+            // Knowing that the record is one line lets the compiler drop much of the PML's path.
+            let flow = match descriptor.short() {
+                Some(short) => self.take(short, deliver),
+                None => self.take(descriptor, deliver),
             };
-            let flow = deliver(Frame {
-                rail: self.rail,
-                header: self.ring.read_header(line_at(self.position) + HEADER_AT),
-                payload: payload.into(),
-            });
-            self.position = self.position.wrapping_add(span);
             budget -= 1;
             let more = flow == Flow::Continue && budget != 0;
             let next = if more { self.next_record() } else { None };
             // The writer may be waiting for a block, while lines can go back in batches.
-            if next.is_none() || matches!(place, Place::Pool(_)) {
+            if next.is_none() || descriptor.block().is_some() {
                 self.publish_cursor();
             }
             match next {
-                Some(next) => descriptor = next,
+                Some(next) => {
+                    descriptor = next;
+                    // The writer is ahead, so the lines that follow are likely to be full too.
+                    let first = if budget == POLL_BATCH - 1 {
+                        1
+                    } else {
+                        FETCH_AHEAD
+                    };
+                    for line in first..FETCH_AHEAD + 1 {
+                        self.ring.fetch(line_at(self.position.wrapping_add(line)));
+                    }
+                }
                 None => return Some(flow),
             }
         }
+    }
+
+    #[inline(always)]
+    fn take(
+        &mut self,
+        descriptor: Descriptor,
+        deliver: &mut impl FnMut(Frame<'_>) -> Flow,
+    ) -> Flow {
+        let (place, span) = descriptor.layout(self.position);
+        // These lines can cross while the header is verified and matched.
+        for line in 1..span.min(FETCH_AHEAD) {
+            self.ring.fetch(line_at(self.position.wrapping_add(line)));
+        }
+        let payload = match place {
+            Place::Ring(at) => self.ring.source(at, descriptor.len()),
+            Place::Pool(at) => self.pool.source(at, descriptor.len()),
+        };
+        let flow = deliver(Frame {
+            rail: self.rail,
+            header: self.ring.read_header(line_at(self.position) + HEADER_AT),
+            payload: payload.into(),
+        });
+        self.position = self.position.wrapping_add(span);
+        flow
     }
 
     #[inline(always)]

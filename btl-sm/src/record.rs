@@ -70,6 +70,13 @@ impl Descriptor {
         self.0 <= Self::in_ring(SHORT_LIMIT).0
     }
 
+    /// Itself if it is short, in a form whose bounds the compiler can see.
+    #[inline(always)]
+    pub fn short(self) -> Option<Self> {
+        let len = self.0.wrapping_sub(Self::in_ring(0).0) as usize;
+        (len <= SHORT_LIMIT).then(|| Self::in_ring(len))
+    }
+
     /// Where the payload of a record at `position` lies, and how many lines the record spans.
     #[inline(always)]
     pub fn layout(self, position: u32) -> (Place, u32) {

@@ -6,8 +6,8 @@ use intact_btl::RawHeader;
 use intact_mem::Sink;
 
 use crate::geometry::{
-    ASLEEP_AT, BLOCK_BYTES, BLOCKS_PER_PEER, CURSOR_AT, FLOOR_AT, HEADER_AT, INLINE_LIMIT,
-    RESTAMP_BATCH, RING_LINES,
+    ASLEEP_AT, BLOCK_BYTES, BLOCKS_PER_PEER, CLAIM_AHEAD, CLAIM_LIMIT, CURSOR_AT, FLOOR_AT,
+    HEADER_AT, INLINE_LIMIT, RESTAMP_BATCH, RING_LINES,
 };
 use crate::memory::Memory;
 use crate::pool::Pool;
@@ -90,6 +90,10 @@ impl<M: Memory> Writer<M> {
     ) {
         let position = self.head;
         let (place, span) = descriptor.layout(position);
+        if span <= CLAIM_LIMIT && descriptor.block().is_none() {
+            // It then crosses together with the payload's lines, and not after them.
+            self.ring.claim(line_at(position));
+        }
         let stamp = self.key.seal(position, descriptor.bits());
         let header = fill(match place {
             Place::Ring(at) => self.ring.sink(at, descriptor.len()),
@@ -101,6 +105,13 @@ impl<M: Memory> Writer<M> {
         self.ring.store(at, stamp, Release);
         self.records[line(position)] = descriptor;
         self.head = position.wrapping_add(span);
+        // The reader has had these lines since the last lap, and each store would wait to get one.
+        if span <= CLAIM_LIMIT && self.free_lines() > CLAIM_AHEAD + CLAIM_LIMIT {
+            let first = position.wrapping_add(span.max(CLAIM_AHEAD) + 1);
+            for line in 0..span {
+                self.ring.claim(line_at(first.wrapping_add(line)));
+            }
+        }
     }
 
     /// Whether the reader wants the bell rung. With no fence this can miss a reader that is just

@@ -76,7 +76,9 @@ impl<T: Transport> Transport for Faulty<T> {
     ) -> Result<(), Full> {
         match &mut self.injector {
             None => self.inner.send(link, len, fill),
-            Some(injector) => injector.send(&mut self.inner, link, len, fill),
+            // A closure of its own keeps `fill` in registers on the other branch.
+            #[allow(clippy::redundant_closure)]
+            Some(injector) => injector.send(&mut self.inner, link, len, move |room| fill(room)),
         }
     }
 

@@ -63,6 +63,16 @@ impl Checksum {
         self.algorithm
     }
 
+    /// The same checksum, whose stores to shared memory bypass the cache where the CPU and the
+    /// alignment allow. They are still ordered before any later store.
+    #[inline]
+    pub fn streaming(&self) -> Self {
+        Self {
+            routines: self.routines.streaming.unwrap_or(self.routines),
+            ..*self
+        }
+    }
+
     /// What does the work: a [`Kernel::name`] for CRC-32C, otherwise `crc32fast` or `memcpy`.
     pub fn kernel_name(&self) -> &'static str {
         self.routines.name

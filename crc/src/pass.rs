@@ -71,4 +71,6 @@ pub(crate) struct Routines {
     pub copy_in: Routine,
     pub copy_in_twice: Routine,
     pub copy_out: Routine,
+    /// The same, but with stores to shared memory that bypass the cache, if the kernel has such.
+    pub streaming: Option<&'static Routines>,
 }

@@ -27,7 +27,7 @@ static CHECKSUMS: LazyLock<Vec<Checksum>> = LazyLock::new(|| {
     ];
     for kernel in Kernel::ALL {
         match Checksum::with_kernel(kernel) {
-            Some(checksum) => all.push(checksum),
+            Some(checksum) => all.extend([checksum, checksum.streaming()]),
             None => writeln!(stderr(), "skipped: this CPU cannot run the {kernel} kernel").unwrap(),
         }
     }

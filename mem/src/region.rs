@@ -19,6 +19,7 @@ pub struct Source<'a> {
 pub struct Sink<'a> {
     start: *mut u8,
     len: usize,
+    streaming: bool,
     borrow: PhantomData<&'a mut [u8]>,
 }
 
@@ -81,7 +82,10 @@ impl<'a> Source<'a> {
     pub fn copy_in(self, checksum: &Checksum, sink: Sink<'_>) -> u32 {
         assert!(self.len == sink.len);
         // SAFETY: both are valid for `len` bytes, and a sink overlaps no source.
-        unsafe { checksum.copy_in(0, self.start, sink.start, self.len) }
+        unsafe {
+            sink.suit(checksum)
+                .copy_in(0, self.start, sink.start, self.len)
+        }
     }
 
     /// Like [`Source::copy_in`], and fills `kept` in the same pass.
@@ -89,7 +93,10 @@ impl<'a> Source<'a> {
     pub fn copy_in_twice(self, checksum: &Checksum, sink: Sink<'_>, kept: Sink<'_>) -> u32 {
         assert!(self.len == sink.len && self.len == kept.len);
         // SAFETY: all three are valid for `len` bytes, and a sink overlaps nothing else.
-        unsafe { checksum.copy_in_twice(0, self.start, sink.start, kept.start, self.len) }
+        unsafe {
+            sink.suit(checksum)
+                .copy_in_twice(0, self.start, sink.start, kept.start, self.len)
+        }
     }
 
     /// Copies as many untrusted bytes as fit to a private `sink`. Returns the CRC of what `sink`
@@ -130,7 +137,23 @@ impl<'a> Sink<'a> {
         Self {
             start,
             len,
+            streaming: false,
             borrow: PhantomData,
+        }
+    }
+
+    /// Says whether [`Source::copy_in`] should bypass the cache. It affects only speed.
+    #[inline]
+    pub fn streaming(self, streaming: bool) -> Self {
+        Self { streaming, ..self }
+    }
+
+    #[inline(always)]
+    fn suit(&self, checksum: &Checksum) -> Checksum {
+        if self.streaming {
+            checksum.streaming()
+        } else {
+            *checksum
         }
     }
 
@@ -159,6 +182,7 @@ impl<'a> Sink<'a> {
         Sink {
             start: self.start.wrapping_add(offset),
             len: len.min(self.len - offset),
+            streaming: self.streaming,
             borrow: PhantomData,
         }
     }

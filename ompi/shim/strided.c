@@ -58,7 +58,16 @@ bool strided_describe(struct strided *layout, const void *address, size_t count,
 
 ALWAYS_INLINE void move_bytes(enum direction direction, uintptr_t user, char *packed, size_t length)
 {
-    if (direction == SENDING) {
+    /* Compilers split a plain copy of 32 bytes in two, even where one instruction would do. */
+    typedef char wide __attribute__((vector_size(32), aligned(1), may_alias));
+    if (__builtin_constant_p(length) && length % sizeof(wide) == 0) {
+        wide *from = direction == SENDING ? (wide *)user : (wide *)packed;
+        wide *to = direction == SENDING ? (wide *)packed : (wide *)user;
+#pragma GCC unroll 2
+        for (size_t i = 0; i < length / sizeof(wide); i++) {
+            to[i] = from[i];
+        }
+    } else if (direction == SENDING) {
         memcpy(packed, (const void *)user, length);
     } else {
         memcpy((void *)user, packed, length);
@@ -99,6 +108,10 @@ ALWAYS_INLINE void move_blocks(enum direction direction, uintptr_t user, ptrdiff
         move_exact(direction, user, stride, packed, count, 16);
     } else if (block == 1) {
         move_exact(direction, user, stride, packed, count, 1);
+    } else if (block == 32) {
+        move_exact(direction, user, stride, packed, count, 32);
+    } else if (block == 64) {
+        move_exact(direction, user, stride, packed, count, 64);
     } else if (block >= LARGE_BLOCK) {
         move_in_words(direction, user, stride, packed, count, block, block);
     } else if (block >= 32) {
@@ -146,13 +159,19 @@ ALWAYS_INLINE void move_range(enum direction direction, struct strided layout, u
     }
 }
 
-size_t strided_pack(void *layout, uint64_t offset, void *bytes, size_t length)
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define FOR_EACH_CPU __attribute__((target_clones("avx2", "default")))
+#else
+#define FOR_EACH_CPU
+#endif
+
+FOR_EACH_CPU size_t strided_pack(void *layout, uint64_t offset, void *bytes, size_t length)
 {
     move_range(SENDING, *(const struct strided *)layout, offset, bytes, length);
     return length;
 }
 
-size_t strided_unpack(void *layout, uint64_t offset, void *bytes, size_t length)
+FOR_EACH_CPU size_t strided_unpack(void *layout, uint64_t offset, void *bytes, size_t length)
 {
     move_range(RECEIVING, *(const struct strided *)layout, offset, bytes, length);
     return length;

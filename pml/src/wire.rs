@@ -177,6 +177,9 @@ impl Body {
 }
 
 impl PackedBody {
+    /// Of no kind.
+    pub(crate) const BLANK: Self = Self([0; 2]);
+
     /// The body, unless its kind is unknown.
     #[inline(always)]
     pub fn unpack(self) -> Option<Body> {

@@ -4,20 +4,45 @@
 //! which costs more than the rest of a small send. So a program that enters from one thread at a
 //! time takes the lock with plain stores, and the repair thread pays for both with `membarrier`.
 
+use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::TryLockError;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, UnsafeCell};
+use sync::{AtomicBool, AtomicUsize, Mutex, UnsafeCell};
 
 #[cfg(not(loom))]
 mod sync {
     pub use std::cell::UnsafeCell;
     pub use std::sync::atomic::{AtomicBool, AtomicUsize};
     use std::sync::atomic::{Ordering, compiler_fence};
-    pub use std::sync::{Mutex, MutexGuard};
 
+    use parking_lot::RawMutex;
+    use parking_lot::lock_api::RawMutex as _;
     use rustix::thread::{MembarrierCommand, membarrier};
+
+    /// It has no guard, since moving one through memory stalls the fast path.
+    pub struct Mutex(RawMutex);
+
+    impl Mutex {
+        pub fn new() -> Self {
+            Self(RawMutex::INIT)
+        }
+
+        pub fn try_lock(&self) -> bool {
+            self.0.try_lock()
+        }
+
+        pub fn lock(&self) {
+            self.0.lock();
+        }
+
+        /// # Safety
+        /// The caller holds it.
+        pub unsafe fn unlock(&self) {
+            // SAFETY: the caller's promise.
+            unsafe { self.0.unlock() }
+        }
+    }
 
     pub fn register_barriers() -> bool {
         membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok()
@@ -44,7 +69,30 @@ mod sync {
     pub use loom::cell::UnsafeCell;
     pub use loom::sync::atomic::{AtomicBool, AtomicUsize};
     use loom::sync::atomic::{Ordering, fence};
-    pub use loom::sync::{Mutex, MutexGuard};
+
+    pub struct Mutex(AtomicBool);
+
+    impl Mutex {
+        pub fn new() -> Self {
+            Self(AtomicBool::new(false))
+        }
+
+        pub fn try_lock(&self) -> bool {
+            (self.0)
+                .compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed)
+                .is_ok()
+        }
+
+        pub fn lock(&self) {
+            while !self.try_lock() {
+                loom::thread::yield_now();
+            }
+        }
+
+        pub unsafe fn unlock(&self) {
+            self.0.store(false, Ordering::Release);
+        }
+    }
 
     pub fn register_barriers() -> bool {
         true
@@ -64,7 +112,6 @@ mod sync {
     }
 }
 
-#[derive(Debug)]
 pub(crate) struct Lock<T> {
     value: UnsafeCell<T>,
     /// Whether the program holds the lock by `inside`. Otherwise it holds `mutex`.
@@ -72,7 +119,10 @@ pub(crate) struct Lock<T> {
     inside: AtomicBool,
     /// Set, under `mutex`, while another thread has or wants a biased lock.
     wanted: AtomicBool,
-    mutex: Mutex<()>,
+    mutex: Mutex,
+    /// Whether a holder of `mutex` began to panic, and whether the present one came in doing so.
+    poisoned: AtomicBool,
+    was_panicking: AtomicBool,
     /// Threads blocked on `mutex`. Pollers make way for them, since they would never let go for long.
     blocked: AtomicUsize,
 }
@@ -81,14 +131,11 @@ pub(crate) struct Lock<T> {
 unsafe impl<T: Send> Sync for Lock<T> {}
 
 /// Access to a value under its lock.
-#[derive(Debug)]
 pub struct Guard<'a, T> {
     lock: &'a Lock<T>,
-    /// `None` if the lock is held by its bias.
-    mutex: Option<MutexGuard<'a, ()>>,
+    /// Otherwise the lock is held by its bias.
+    holds_mutex: bool,
 }
-
-const POISONED: &str = "an earlier panic left Intact's engine unusable";
 
 impl<T> Lock<T> {
     /// Without `membarrier` in the kernel, the lock is a plain mutex whatever `bias` says.
@@ -98,7 +145,9 @@ impl<T> Lock<T> {
             biased: bias && sync::register_barriers(),
             inside: AtomicBool::new(false),
             wanted: AtomicBool::new(false),
-            mutex: Mutex::new(()),
+            mutex: Mutex::new(),
+            poisoned: AtomicBool::new(false),
+            was_panicking: AtomicBool::new(false),
             blocked: AtomicUsize::new(0),
         }
     }
@@ -114,11 +163,12 @@ impl<T> Lock<T> {
             self.inside.store(true, Relaxed);
             sync::light_barrier();
             if !self.wanted.load(Acquire) {
-                return self.guard(None);
+                return self.guard(false);
             }
             self.inside.store(false, Release);
         }
-        self.guard(Some(self.block()))
+        self.block();
+        self.guard(true)
     }
 
     /// Like [`Lock::enter`], but gives way to the program's other threads.
@@ -135,43 +185,71 @@ impl<T> Lock<T> {
     }
 
     /// Takes the lock from any thread, if it is free.
-    #[inline(never)]
+    #[inline(always)]
     pub fn try_take(&self) -> Option<Guard<'_, T>> {
-        if self.blocked.load(Relaxed) > 0 {
-            return None;
+        self.try_exclude().then(|| self.guard(true))
+    }
+
+    #[inline(never)]
+    fn try_exclude(&self) -> bool {
+        if self.blocked.load(Relaxed) > 0 || !self.mutex.try_lock() {
+            return false;
         }
-        let guard = self.guard(Some(self.try_mutex()?));
+        self.check_poison();
         if self.biased {
             // Either the program sees this store, or the load below sees the program's.
             self.wanted.store(true, Relaxed);
             if !sync::heavy_barrier() || self.inside.load(Acquire) {
-                return None;
+                drop(self.guard(true));
+                return false;
             }
         }
-        Some(guard)
+        true
     }
 
     #[inline(always)]
-    fn guard<'a>(&'a self, mutex: Option<MutexGuard<'a, ()>>) -> Guard<'a, T> {
-        Guard { lock: self, mutex }
-    }
-
-    fn try_mutex(&self) -> Option<MutexGuard<'_, ()>> {
-        match self.mutex.try_lock() {
-            Ok(guard) => Some(guard),
-            Err(TryLockError::WouldBlock) => None,
-            Err(TryLockError::Poisoned(_)) => panic!("{POISONED}"),
+    fn guard(&self, holds_mutex: bool) -> Guard<'_, T> {
+        Guard {
+            lock: self,
+            holds_mutex,
         }
     }
 
     #[inline(never)]
-    fn block(&self) -> MutexGuard<'_, ()> {
-        self.try_mutex().unwrap_or_else(|| {
+    fn block(&self) {
+        if !self.mutex.try_lock() {
             self.blocked.fetch_add(1, Relaxed);
-            let guard = self.mutex.lock();
+            self.mutex.lock();
             self.blocked.fetch_sub(1, Relaxed);
-            guard.expect(POISONED)
-        })
+        }
+        self.check_poison();
+    }
+
+    /// With the mutex held, which it gives up if it panics.
+    fn check_poison(&self) {
+        self.was_panicking.store(std::thread::panicking(), Relaxed);
+        if self.poisoned.load(Relaxed) {
+            let _unlocks = self.guard(true);
+            panic!("an earlier panic left Intact's engine unusable");
+        }
+    }
+
+    /// # Safety
+    /// The caller holds the mutex.
+    #[inline(never)]
+    unsafe fn unlock(&self) {
+        if std::thread::panicking() && !self.was_panicking.load(Relaxed) {
+            self.poisoned.store(true, Relaxed);
+        }
+        self.wanted.store(false, Release);
+        // SAFETY: the caller's promise.
+        unsafe { self.mutex.unlock() }
+    }
+}
+
+impl<T> fmt::Debug for Lock<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lock").finish_non_exhaustive()
     }
 }
 
@@ -196,9 +274,11 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        match self.mutex {
-            None => self.lock.inside.store(false, Release),
-            Some(_) => self.lock.wanted.store(false, Release),
+        if self.holds_mutex {
+            // SAFETY: the guard holds it.
+            unsafe { self.lock.unlock() }
+        } else {
+            self.lock.inside.store(false, Release);
         }
     }
 }

@@ -145,7 +145,8 @@ impl Transport for AnyTransport {
         len: usize,
         fill: impl FnOnce(Sink<'_>) -> RawHeader,
     ) -> Result<(), Full> {
-        each!(self, transport => transport.send(link, len, fill))
+        // A closure for each branch keeps `fill` in registers where the transport is inlined.
+        each!(self, transport => transport.send(link, len, #[inline(always)] move |room| fill(room)))
     }
 
     fn send_from(

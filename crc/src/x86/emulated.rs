@@ -14,6 +14,11 @@ use crate::pass::Pass;
 struct Pair<Half>(Half, Half);
 
 impl<Half: Vector> Vector for Pair<Half> {
+    unsafe fn stream(self, to: *mut Self) {
+        // SAFETY: the caller vouches for the address.
+        unsafe { to.write(self) }
+    }
+
     unsafe fn detach(self) -> Self {
         // SAFETY: a pair needs the same CPU as its halves.
         unsafe { Self(self.0.detach(), self.1.detach()) }
@@ -66,7 +71,7 @@ fn the_512_bit_shape_matches_the_reference() {
             private: private.as_mut_ptr(),
         };
         // SAFETY: the CPU was checked above, and the three buffers hold `len` bytes each.
-        let state = unsafe { Avx512::<Pair<Pair<__m128i>>>::run(state, pass, len) };
+        let state = unsafe { Avx512::<Pair<Pair<__m128i>>>::run::<_, _, false>(state, pass, len) };
         assert_eq!(!state, digest.finalize(), "{len} bytes");
         assert!(
             shared == src && private == src,

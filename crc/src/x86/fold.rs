@@ -14,7 +14,8 @@
 //! from 0, so the CPU overlaps as many as it needs, while memory is walked in one forward stream.
 //! With runs of no bytes this is the plain fold.
 
-use std::arch::x86_64::_mm_crc32_u64;
+use std::arch::asm;
+use std::arch::x86_64::{_MM_HINT_T0, _mm_crc32_u64, _mm_prefetch, _mm_sfence};
 use std::marker::PhantomData;
 
 use super::polynomial::FoldKeys;
@@ -24,6 +25,10 @@ use crate::pass::Pass;
 
 /// Below this length, reducing a vector to 32 bits costs more than folding saves.
 const MIN_FOLD_LEN: usize = 96;
+/// How far ahead to ask for lines. Those of shared memory are in another core's cache, and the
+/// arithmetic would otherwise keep the CPU from looking far enough.
+const LOOKAHEAD: usize = 1024;
+const LINE: usize = 64;
 
 /// A fold over vectors `V`, with runs of `RUN` bytes, whose strides take turns among the
 /// accumulators.
@@ -42,12 +47,33 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
     /// `KEYS[i]` folds across `i + 1` strides.
     const KEYS: [FoldKeys; ACCUMULATORS] = FoldKeys::across_multiples(Self::STRIDE);
 
-    /// Runs a pass, taking and returning a CRC state.
+    /// Runs a pass, taking and returning a CRC state. With `STREAM`, stores to aligned shared memory
+    /// bypass the cache.
     ///
     /// # Safety
     /// The CPU has the instructions of `V`, and `pass` is valid for `len` bytes.
     #[inline(always)]
-    pub unsafe fn run<const TO_SHARED: bool, const TO_PRIVATE: bool>(
+    pub unsafe fn run<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>(
+        state: u32,
+        pass: Pass<TO_SHARED, TO_PRIVATE>,
+        len: usize,
+    ) -> u32 {
+        // SAFETY: the caller's promises are the same, and streaming has its alignment.
+        unsafe {
+            if STREAM && pass.shared.cast::<V>().is_aligned() {
+                let state = Self::fold::<_, _, true>(state, pass, len);
+                _mm_sfence();
+                state
+            } else {
+                Self::fold::<_, _, false>(state, pass, len)
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::run`], and with `STREAM` the shared destination is aligned for `V`.
+    #[inline(always)]
+    unsafe fn fold<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>(
         state: u32,
         pass: Pass<TO_SHARED, TO_PRIVATE>,
         len: usize,
@@ -61,11 +87,14 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
         } else {
             pass.stable_side()
         };
-        let mut cursor = Cursor {
+        let mut cursor = Cursor::<_, _, STREAM> {
             pass,
             stable,
             left: len,
         };
+        if len >= LOOKAHEAD {
+            cursor.prefetch(0, LOOKAHEAD);
+        }
         // SAFETY: the caller vouches for the CPU, and each stride follows a test that it is there.
         unsafe {
             let mut sum = Self::stride(state, &mut cursor);
@@ -84,9 +113,9 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
     /// # Safety
     /// The CPU has the instructions of `V`, and the rest of the first block is left.
     #[inline(always)]
-    unsafe fn blocks<const TO_SHARED: bool, const TO_PRIVATE: bool>(
+    unsafe fn blocks<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>(
         first: V,
-        cursor: &mut Cursor<TO_SHARED, TO_PRIVATE>,
+        cursor: &mut Cursor<TO_SHARED, TO_PRIVATE, STREAM>,
     ) -> V {
         let last = ACCUMULATORS - 1;
         let mut sums = [first; ACCUMULATORS];
@@ -96,6 +125,9 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
                 *sum = Self::stride(0, cursor);
             }
             while cursor.left >= Self::BLOCK {
+                if cursor.left >= LOOKAHEAD {
+                    cursor.prefetch(LOOKAHEAD - Self::BLOCK, Self::BLOCK);
+                }
                 for sum in &mut sums {
                     *sum = sum.fold(Self::KEYS[last], Self::stride(0, cursor));
                 }
@@ -114,9 +146,9 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
     /// # Safety
     /// The CPU has the instructions of `V`, and a stride is left.
     #[inline(always)]
-    unsafe fn stride<const TO_SHARED: bool, const TO_PRIVATE: bool>(
+    unsafe fn stride<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>(
         state: u32,
-        cursor: &mut Cursor<TO_SHARED, TO_PRIVATE>,
+        cursor: &mut Cursor<TO_SHARED, TO_PRIVATE, STREAM>,
     ) -> V {
         let run = cursor.stable.cast::<u64>();
         let mut state = u64::from(state);
@@ -135,14 +167,33 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
 }
 
 /// What remains of a pass.
-struct Cursor<const TO_SHARED: bool, const TO_PRIVATE: bool> {
+struct Cursor<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool> {
     pass: Pass<TO_SHARED, TO_PRIVATE>,
     /// The same position on the side that runs are read from.
     stable: *const u8,
     left: usize,
 }
 
-impl<const TO_SHARED: bool, const TO_PRIVATE: bool> Cursor<TO_SHARED, TO_PRIVATE> {
+impl<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>
+    Cursor<TO_SHARED, TO_PRIVATE, STREAM>
+{
+    /// Asks for `len` bytes from `from` on, which are within the pass.
+    #[inline(always)]
+    fn prefetch(&self, from: usize, len: usize) {
+        for at in (from..from + len).step_by(LINE) {
+            let pass = self.pass.skip(at);
+            // SAFETY: a prefetch has no effect but on speed, and every x86-64 CPU accepts these.
+            unsafe {
+                if TO_SHARED || TO_PRIVATE {
+                    _mm_prefetch::<_MM_HINT_T0>(pass.src.cast());
+                }
+                if TO_SHARED && !STREAM {
+                    asm!("prefetchw [{}]", in(reg) pass.shared, options(nostack, readonly, preserves_flags));
+                }
+            }
+        }
+    }
+
     /// Copies the next vector and returns it.
     ///
     /// # Safety
@@ -152,7 +203,14 @@ impl<const TO_SHARED: bool, const TO_PRIVATE: bool> Cursor<TO_SHARED, TO_PRIVATE
         // SAFETY: the caller vouches for the CPU and for these bytes.
         let vector = unsafe {
             let vector = self.pass.src.cast::<V>().read_unaligned().detach();
-            self.pass.store(vector);
+            if STREAM {
+                vector.stream(self.pass.shared.cast());
+                if TO_PRIVATE {
+                    self.pass.private.cast::<V>().write_unaligned(vector);
+                }
+            } else {
+                self.pass.store(vector);
+            }
             vector
         };
         self.pass = self.pass.skip(size_of::<V>());

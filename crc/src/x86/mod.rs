@@ -34,7 +34,7 @@ type Sse42 = Shape<__m128i, ACCUMULATORS, SSE42_RUN>;
 macro_rules! if_detected {
     ($kernel:expr, $shape:ty, [$($feature:tt),+]) => {{
         $(#[target_feature(enable = $feature)])+
-        unsafe fn run<const TO_SHARED: bool, const TO_PRIVATE: bool>(
+        unsafe fn run<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>(
             crc: u32,
             src: *const u8,
             shared: *mut u8,
@@ -43,15 +43,24 @@ macro_rules! if_detected {
         ) -> u32 {
             let pass = Pass::<TO_SHARED, TO_PRIVATE> { src, shared, private };
             // SAFETY: a routine's caller vouches for the pass, and the features are enabled here.
-            !unsafe { <$shape>::run(!crc, pass, len) }
+            !unsafe { <$shape>::run::<_, _, STREAM>(!crc, pass, len) }
         }
-        static ROUTINES: Routines = Routines {
+        const CACHED: Routines = Routines {
             name: $kernel.name(),
-            update: run::<false, false>,
-            update_raw: run::<false, false>,
-            copy_in: run::<true, false>,
-            copy_in_twice: run::<true, true>,
-            copy_out: run::<false, true>,
+            update: run::<false, false, false>,
+            update_raw: run::<false, false, false>,
+            copy_in: run::<true, false, false>,
+            copy_in_twice: run::<true, true, false>,
+            copy_out: run::<false, true, false>,
+            streaming: None,
+        };
+        static ROUTINES: Routines = Routines {
+            streaming: Some(&Routines {
+                copy_in: run::<true, false, true>,
+                copy_in_twice: run::<true, true, true>,
+                ..CACHED
+            }),
+            ..CACHED
         };
         ($(is_x86_feature_detected!($feature))&&+).then_some(&ROUTINES)
     }};

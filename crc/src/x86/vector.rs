@@ -15,6 +15,8 @@ pub(super) trait Vector: Copy {
     unsafe fn detach(self) -> Self;
     /// `state` in the first four bytes, and zeros after.
     unsafe fn from_state(state: u32) -> Self;
+    /// Stores to an aligned address, past the cache. A store fence must follow.
+    unsafe fn stream(self, to: *mut Self);
     unsafe fn xor(self, other: Self) -> Self;
     /// Moves each lane forward by the keys' distance, and adds it to the lane of `onto` there.
     unsafe fn fold(self, keys: FoldKeys, onto: Self) -> Self;
@@ -43,6 +45,12 @@ fn lane_of(keys: FoldKeys) -> __m128i {
 }
 
 impl Vector for __m128i {
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut Self) {
+        // SAFETY: the caller vouches for the CPU and the address.
+        unsafe { _mm_stream_si128(to, self) }
+    }
+
     #[inline]
     unsafe fn detach(mut self) -> Self {
         // SAFETY: the assembly is empty.
@@ -82,6 +90,12 @@ impl Vector for __m128i {
 }
 
 impl Vector for __m256i {
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut Self) {
+        // SAFETY: the caller vouches for the CPU and the address.
+        unsafe { _mm256_stream_si256(to, self) }
+    }
+
     #[inline]
     #[target_feature(enable = "avx")]
     unsafe fn detach(mut self) -> Self {
@@ -127,6 +141,12 @@ impl Vector for __m256i {
 }
 
 impl Vector for __m512i {
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut Self) {
+        // SAFETY: the caller vouches for the CPU and the address.
+        unsafe { _mm512_stream_si512(to, self) }
+    }
+
     #[inline]
     #[target_feature(enable = "avx512f")]
     unsafe fn detach(mut self) -> Self {

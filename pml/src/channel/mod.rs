@@ -22,8 +22,9 @@ pub(crate) use outbound::{Content, Fate, INLINE, Outbound, Outgoing, Report};
 pub(crate) use timer::Timer;
 
 use crate::credit::{Allowance, Budget, Grant};
+use crate::request::Send;
 use crate::wire::{Header, PackedBody, Seal, first_number};
-use crate::{Cause, Completion, Config, Envelope, Error, PeerError};
+use crate::{Cause, Completion, Config, Envelope, Error, PeerError, SendBuffer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lane {
@@ -234,17 +235,22 @@ impl Channel {
         self.eager_below = limit.min(self.endpoint.max_payload()) + 1;
     }
 
-    /// The fragment size for a message of `length` bytes. Short messages are cut finer, so that
-    /// both ends work at once.
+    /// The size of a send's next fragment. Short messages are cut finer, so that both ends work at
+    /// once, unless the receiver has enough to do already. So are those that need packing too.
     #[inline]
-    pub fn fragment_size(&self, length: u64, by_rdma: bool, config: &Config) -> usize {
+    pub fn fragment_size<D>(&self, send: &Send<D>, config: &Config) -> usize {
         let tuning = self.endpoint.tuning(self.endpoint.quickest());
-        let eighth = usize::try_from(length / 8).unwrap_or(usize::MAX);
-        let usual = (eighth & !1023)
+        let share = match send.buffer {
+            SendBuffer::Contiguous(bytes) => bytes.len().max(self.bulk_bytes) / 8,
+            SendBuffer::Gapped(_, length) => usize::try_from(length / 16).unwrap_or(usize::MAX),
+        };
+        let usual = (share & !1023)
             .min(tuning.max_fragment)
             .max(tuning.min_fragment);
         let rdma = self.endpoint.rdma_tuning(self.endpoint.quickest());
-        let usual = rdma.filter(|_| by_rdma).map_or(usual, |rdma| rdma.fragment);
+        let usual = rdma
+            .filter(|_| send.rdma.is_some())
+            .map_or(usual, |rdma| rdma.fragment);
         (config.fragment_size.unwrap_or(usual).max(64)).min(self.endpoint.max_payload())
     }
 
@@ -311,6 +317,7 @@ impl Channel {
     }
 
     /// The error for operations on a channel that has ended.
+    #[inline(always)]
     pub fn end_error(&self) -> Option<Error> {
         self.ended.clone().map(Error::Peer)
     }

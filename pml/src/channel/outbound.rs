@@ -23,6 +23,20 @@ pub(crate) enum Content {
 impl Content {
     pub const EMPTY: Self = Self::Inline([0; INLINE], 0);
 
+    #[inline(always)]
+    pub fn set_inline_len(&mut self, new_len: usize) {
+        if let Self::Inline(_, len) = self {
+            *len = new_len as u8;
+        }
+    }
+
+    pub fn kept(&self) -> Option<&Fragment> {
+        match self {
+            Self::Kept(fragment) => Some(fragment),
+            _ => None,
+        }
+    }
+
     #[inline]
     pub fn bytes(&self) -> Source<'_> {
         match self {
@@ -73,12 +87,12 @@ impl Outgoing {
     pub const LOSSES_BEFORE_COPYING: u8 = 3;
 
     #[inline]
-    pub fn new(body: PackedBody, content: Content, crc: Option<u32>) -> Self {
+    pub const fn new(body: PackedBody, content: Content, crc: Option<u32>) -> Self {
         Self {
             body,
             content,
             crc,
-            stamp: Stamp::default(),
+            stamp: Stamp { rail: 0, number: 0 },
             fate: Fate::Unsent,
             retries: 0,
             went_first: false,
@@ -187,11 +201,23 @@ impl Outbound {
         sequence
     }
 
-    /// Records a frame that went out while the lane [was clear](Self::is_clear).
+    /// Records a frame that goes out while the lane [is clear](Self::is_clear).
     #[inline(always)]
-    pub fn push_transmitted(&mut self, frame: Outgoing) {
-        self.frames.push_back(frame);
+    pub fn push_in_flight(&mut self, body: PackedBody) -> &mut Outgoing {
+        let index = self.frames.len();
+        self.frames
+            .push_back(const { Outgoing::new(PackedBody::BLANK, Content::EMPTY, None) });
         self.transmitted += 1;
+        let frame = &mut self.frames[index];
+        (frame.body, frame.fate, frame.went_first) = (body, Fate::InFlight, index == 0);
+        frame
+    }
+
+    /// Undoes [`Outbound::push_in_flight`].
+    #[cold]
+    pub fn take_back(&mut self) -> Option<Outgoing> {
+        self.transmitted -= 1;
+        self.frames.pop_back()
     }
 
     /// The first lost frame from `from` on.

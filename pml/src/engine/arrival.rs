@@ -104,8 +104,8 @@ impl<D: Datatype> Core<D> {
         // Credit wraps within seconds, so that of a header which was long on its way is nonsense.
         if !is_after(channel.messages_out.first(), header.ack) {
             channel.allowance.on_grant(header.credit)?;
+            self.on_message_ack(channel, header.ack)?;
         }
-        self.on_message_ack(channel, header.ack)?;
         if !header.body.is_match() || channel.messages_in.place(header.sequence) != Place::Next {
             return self.on_other(channel, rail, header, payload);
         }
@@ -323,9 +323,11 @@ impl<D: Datatype> Core<D> {
         if !channel.grant.covers(cost(len)) {
             return Err(Violation::NoCredit.into());
         }
-        let matched = match channel.bound.take() {
+        let matched = match &channel.bound {
             None => self.take_posted(&envelope),
-            Some(bound) if (bound.envelope, bound.len) == (envelope, len) => Some(bound.receive),
+            Some(bound) if (bound.envelope, bound.len) == (envelope, len) => {
+                channel.bound.take().map(|bound| bound.receive)
+            }
             Some(_) => return Err(Violation::Malformed.into()),
         };
         let Some(handle) = matched.filter(|_| !self.away) else {

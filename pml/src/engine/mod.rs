@@ -20,7 +20,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use intact_bml::{Bml, Registered};
-use intact_btl::{Card, Flow, Identity, PeerId, Time, Transport};
+use intact_btl::{Card, Flow, Frame, Identity, PeerId, Time, Transport};
 use intact_crc::{Algorithm, Checksum};
 use intact_mem::{FragmentPool, FreeList, Handle};
 use rustc_hash::FxHashMap;
@@ -157,10 +157,13 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
     #[inline]
     pub fn progress(&mut self) -> bool {
         let Self { bml, peers, core } = self;
-        let mut moved = bml.poll(&mut |frame| match peers.channel(frame.rail.peer) {
-            Some(channel) => core.on_frame(channel, frame),
-            None => Flow::Continue,
-        });
+        let mut moved = bml.poll(&mut inlined(
+            #[inline(always)]
+            |frame| match peers.channel(frame.rail.peer) {
+                Some(channel) => core.on_frame(channel, frame),
+                None => Flow::Continue,
+            },
+        ));
         if !self.core.rdma.is_empty() && !self.core.away {
             moved |= self.collect_rdma();
         }
@@ -196,6 +199,12 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
     pub fn has_completion(&self) -> bool {
         !self.core.completions.is_empty()
     }
+}
+
+/// Stable Rust takes an attribute on a closure only where that is a whole argument.
+#[inline(always)]
+fn inlined<F: FnMut(Frame<'_>) -> Flow>(deliver: F) -> F {
+    deliver
 }
 
 impl<D> Core<D> {

@@ -52,10 +52,13 @@ impl Peers {
         let Some(known) = self.known.get_mut(peer.0 as usize) else {
             return Err(Error::Unknown);
         };
-        Ok(known.channel.get_or_insert_with(|| {
-            self.opened.push(peer);
-            connect(peer, &known.card, bml, core)
-        }))
+        match &mut known.channel {
+            Some(channel) => Ok(channel),
+            absent => {
+                self.opened.push(peer);
+                Ok(absent.insert(connect(peer, &known.card, bml, core)))
+            }
+        }
     }
 }
 
@@ -132,6 +135,7 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
     }
 
     /// Opens the channel to `peer` ahead of its first use, so that its end is noticed.
+    #[inline(always)]
     pub fn connect(&mut self, peer: PeerId) -> Result<(), Error> {
         let channel = self.peers.open(peer, &mut self.bml, &mut self.core)?;
         channel.end_error().map_or(Ok(()), Err)

@@ -71,6 +71,27 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
     /// Starts a receive. `cookie` comes back in its completion.
     #[inline(always)]
     pub fn receive(&mut self, from: &Pattern, buffer: ReceiveBuffer<D>, cookie: u64) -> Started {
+        // The same code twice, so that the usual receive does no sums for wildcards.
+        match *from {
+            Pattern {
+                context,
+                peer: Some(peer),
+                tag: Some(tag),
+            } => self.post(
+                &Pattern {
+                    context,
+                    peer: Some(peer),
+                    tag: Some(tag),
+                },
+                buffer,
+                cookie,
+            ),
+            _ => self.post(from, buffer, cookie),
+        }
+    }
+
+    #[inline(always)]
+    fn post(&mut self, from: &Pattern, buffer: ReceiveBuffer<D>, cookie: u64) -> Started {
         if self.core.receives.is_full() || self.core.closing {
             return Started::failed(cookie, self.core.refusal());
         }

@@ -2,11 +2,11 @@
 
 use intact_bml::{Bml, is_after};
 use intact_btl::Transport;
-use intact_mem::{Handle, Sink, Source};
+use intact_mem::{Fragment, Handle, Sink, Source};
 use zerocopy::IntoBytes;
 
 use super::{Core, Direction, Engine};
-use crate::channel::{Channel, Content, Fate, INLINE, Outgoing};
+use crate::channel::{Channel, Content, INLINE, Outgoing};
 use crate::credit::{Demand, cost};
 use crate::request::{Fault, Send, SendStage};
 use crate::wire::{Announcement, Body, PackedBody};
@@ -32,6 +32,21 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
     /// Sends `bytes` eagerly, with no request, if that can be done at once. Returns whether it was.
     #[inline(always)]
     pub fn send_now(&mut self, to: &Envelope, bytes: Source<'_>) -> bool {
+        // Knowing that the message is short lets the compiler drop half of the path.
+        if bytes.len() <= INLINE {
+            self.send_eagerly(to, bytes)
+        } else {
+            self.send_longer(*to, bytes)
+        }
+    }
+
+    #[inline(never)]
+    fn send_longer(&mut self, to: Envelope, bytes: Source<'_>) -> bool {
+        self.send_eagerly(&to, bytes)
+    }
+
+    #[inline(always)]
+    fn send_eagerly(&mut self, to: &Envelope, bytes: Source<'_>) -> bool {
         let Self { bml, peers, core } = self;
         if let Some(channel) = peers.channel(to.peer) {
             if bytes.len() >= channel.eager_below {
@@ -44,12 +59,13 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
                 return true;
             }
         }
-        self.send_after_progress(to, bytes)
+        self.send_after_progress(*to, bytes)
     }
 
     /// A program that only sends must still read its acknowledgements some time.
     #[inline(never)]
-    fn send_after_progress(&mut self, to: &Envelope, bytes: Source<'_>) -> bool {
+    fn send_after_progress(&mut self, to: Envelope, bytes: Source<'_>) -> bool {
+        let to = &to;
         self.progress();
         let Self { bml, peers, core } = self;
         let Ok(channel) = peers.open(to.peer, bml, core) else {
@@ -147,9 +163,14 @@ impl<D: Datatype> Core<D> {
         if len <= INLINE {
             return Content::Inline([0; INLINE], len as u8);
         }
+        Content::Kept(self.take_copy(channel, len))
+    }
+
+    #[inline(always)]
+    fn take_copy(&mut self, channel: &mut Channel, len: usize) -> Fragment {
         let fragment = self.copy_pool.take(len);
         channel.copied_bytes += fragment.footprint();
-        Content::Kept(fragment)
+        fragment
     }
 
     #[inline(always)]
@@ -171,33 +192,38 @@ impl<D: Datatype> Core<D> {
         bytes: Source<'_>,
     ) -> bool {
         let len = bytes.len();
-        let mut content = self.content_for(channel, len);
-        let body = eager_body(to).wanting_ack(self.wants_ack(channel.messages_out.len(), &content));
+        let copy = (len > INLINE).then(|| self.take_copy(channel, len));
+        let wants_ack = self.wants_ack(channel.messages_out.len(), copy.as_ref());
+        let body = eager_body(to).wanting_ack(wants_ack);
         let sequence = channel.messages_out.next_sequence();
         let letterhead = channel.letterhead();
         let rail = channel.endpoint.quickest();
-        let mut crc = 0;
+        // The record is filled in where it stays. Moving it afterwards would read bytes just
+        // written, and so wait for the transport's stores to reach the other core.
+        let frame = channel.messages_out.push_in_flight(body);
+        match copy {
+            Some(copy) => frame.content = Content::Kept(copy),
+            None => frame.content.set_inline_len(len),
+        }
+        let checksum = &self.checksum;
         let sent = bml.send(
             &mut channel.endpoint,
             rail,
             len,
             #[inline(always)]
-            |room, stamp| {
-                let kept = Sink::from(room_of(&mut content));
-                crc = bytes.copy_in_twice(&self.checksum, room, kept);
+            move |room, stamp| {
+                let kept = Sink::from(room_of(&mut frame.content));
+                let crc = bytes.copy_in_twice(checksum, room, kept);
+                (frame.crc, frame.stamp) = (Some(crc), stamp);
                 letterhead.seal(sequence, body, stamp, crc, len)
             },
         );
-        let Ok(stamp) = sent else {
-            self.release_content(channel, content);
+        if sent.is_err() {
+            if let Some(frame) = channel.messages_out.take_back() {
+                self.release_content(channel, frame.content);
+            }
             return false;
-        };
-        channel.messages_out.push_transmitted(Outgoing {
-            stamp,
-            fate: Fate::InFlight,
-            went_first: channel.messages_out.is_empty(),
-            ..Outgoing::new(body, content, Some(crc))
-        });
+        }
         channel.on_frame_left();
         channel.allowance.spend(cost(len));
         self.counters.sent_bytes += len as u64;
@@ -207,9 +233,9 @@ impl<D: Datatype> Core<D> {
 
     /// A sender that may soon have to wait, for the window or the pool, asks at once.
     #[inline(always)]
-    pub(super) fn wants_ack(&self, frames_before: usize, content: &Content) -> bool {
+    pub(super) fn wants_ack(&self, frames_before: usize, copy: Option<&Fragment>) -> bool {
         frames_before & self.ack_mask == self.ack_mask
-            || matches!(content, Content::Kept(copy) if !self.copy_pool.has_room(0, copy.len()))
+            || copy.is_some_and(|copy| !self.copy_pool.has_room(0, copy.len()))
     }
 
     fn queue_eager(&mut self, channel: &mut Channel, to: &Envelope, content: Content, crc: u32) {
@@ -387,8 +413,7 @@ impl<D: Datatype> Core<D> {
         };
         let send = &self.sends[handle];
         let (offset, length) = (send.next, send.buffer.len());
-        let len = (channel.fragment_size(length, send.rdma.is_some(), &self.config) as u64)
-            .min(length - offset) as usize;
+        let len = (channel.fragment_size(send, &self.config) as u64).min(length - offset) as usize;
         let content = match &send.buffer {
             SendBuffer::Contiguous(bytes) => Content::User(bytes.part(offset as usize, len)),
             SendBuffer::Gapped(..) if self.has_room_for_copy(channel, len) => {
@@ -423,8 +448,7 @@ impl<D: Datatype> Core<D> {
     }
 
     fn pack_fragment(&mut self, channel: &mut Channel, handle: Handle, len: usize) -> Content {
-        let mut fragment = self.copy_pool.take(len);
-        channel.copied_bytes += fragment.footprint();
+        let mut fragment = self.take_copy(channel, len);
         let send = &mut self.sends[handle];
         let packed = match &mut send.buffer {
             SendBuffer::Gapped(datatype, _) if send.fault.is_none() => {

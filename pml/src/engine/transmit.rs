@@ -13,6 +13,9 @@ use crate::{Cause, Datatype, Limit, Recovery};
 /// Bulk bytes sent to one peer between polls, so that traffic the other way keeps moving.
 const BURST: usize = 128 << 10;
 
+/// How many bytes a packed one counts for, towards a burst and an acknowledgement.
+const PACKED_WEIGHT: usize = 8;
+
 /// Why a flush stops early.
 enum Halt {
     Full,
@@ -160,16 +163,22 @@ impl<D: Datatype> Core<D> {
             let frame = channel.bulk_out.frame(index);
             let len = frame.content.bytes().len();
             // Each rail's speed is measured by these acknowledgements, so they come often.
-            let wants_ack = channel.bytes_since_ack_wanted + len >= window / 8;
+            // Packed copies are freed by them, and the sooner, the fewer fill the cache.
+            let weight = if frame.content.kept().is_some() {
+                PACKED_WEIGHT * len
+            } else {
+                len
+            };
+            let wants_ack = channel.bytes_since_ack_wanted + weight >= window / 8;
             frame.body = frame.body.wanting_ack(wants_ack);
             let rail = channel.endpoint.soonest(rails, len);
             self.transmit(bml, channel, Lane::Bulk, index, rail)?;
             channel.bytes_since_ack_wanted = if wants_ack {
                 0
             } else {
-                channel.bytes_since_ack_wanted + len
+                channel.bytes_since_ack_wanted + weight
             };
-            burst += len;
+            burst += weight;
             *moved = true;
         }
         Ok(())
@@ -230,7 +239,7 @@ impl<D: Datatype> Core<D> {
         if frame.fate == Fate::Unsent {
             frame.body = frame
                 .body
-                .wanting_ack(self.wants_ack(index, &frame.content));
+                .wanting_ack(self.wants_ack(index, frame.content.kept()));
         }
         let checksum = self.checksum_for(frame.body);
         let bytes = frame.content.bytes();

@@ -35,11 +35,16 @@ impl UnexpectedMessages {
 
     /// The message that `pattern` takes. Of several, it is the one that came first, so messages
     /// from one sender do not overtake each other (MPI 4.1, section 3.5, "Order").
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, pattern: &Pattern) -> Option<u32> {
         if self.len == 0 {
             return None;
         }
+        self.look_up(*pattern)
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, pattern: Pattern) -> Option<u32> {
         let shape = pattern.shape();
         if !self.indexed[shape] {
             self.build_index(shape);

@@ -1,8 +1,10 @@
 /* The benchmark's MPI program, for two ranks. Usage: bench SECONDS_PER_ROW first|all|threads FILTER
  *
- * It runs the rows of that set whose names contain FILTER, and prints for each its name, a tab, and
- * the median microseconds per message over batches. Data is checked outside the timing. */
+ * It runs the rows of that set whose names contain FILTER, and prints for each, between tabs, its
+ * name, the median microseconds per message over batches, and the nanoseconds that a bare cache
+ * line took between the two ranks meanwhile. Data is checked outside the timing. */
 #include "check.h"
+#include "distance.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -313,10 +315,17 @@ static int ascending(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static double measure(const row *row, double seconds)
+static double median(double *values, int count)
+{
+    qsort(values, (size_t)count, sizeof values[0], ascending);
+    return values[count / 2];
+}
+
+/* Only the batches that ran at the most usual distance count. */
+static double measure(const row *row, double seconds, double *usual_distance)
 {
     static workload work;
-    double times[MAX_BATCHES];
+    double times[MAX_BATCHES], distances[MAX_BATCHES], sorted[MAX_BATCHES];
     int batches = 0;
     prepare(&work, row);
     load(&work, 0);
@@ -326,9 +335,10 @@ static double measure(const row *row, double seconds)
     load(&work, 1);
     MPI_Barrier(WORLD);
     double end = MPI_Wtime() + seconds;
-    do
+    do {
+        sorted[batches] = distances[batches] = distance_measure();
         times[batches++] = run_batch(&work, repeats);
-    while (rank_0_says(batches < MAX_BATCHES && MPI_Wtime() < end));
+    } while (rank_0_says(batches < MAX_BATCHES && MPI_Wtime() < end));
     verify(&work, 1);
 
     /* In a ping-pong rank 0 held the right bytes all along, so test the way back by itself. */
@@ -341,8 +351,12 @@ static double measure(const row *row, double seconds)
     if (row->kind == STRIDED)
         MPI_Type_free(&work.type);
     free(work.bytes);
-    qsort(times, (size_t)batches, sizeof times[0], ascending);
-    return (times[(batches - 1) / 2] + times[batches / 2]) / 2;
+    *usual_distance = median(sorted, batches);
+    int kept = 0;
+    for (int i = 0; i < batches; i++)
+        if (distances[i] <= 2 * *usual_distance && *usual_distance <= 2 * distances[i])
+            times[kept++] = times[i];
+    return median(times, kept);
 }
 
 int main(int argc, char **argv)
@@ -350,15 +364,16 @@ int main(int argc, char **argv)
     bool threads = argc == 4 && strcmp(argv[2], "threads") == 0;
     start(threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
     CHECK(argc == 4 && ranks == 2);
+    distance_start();
     bool all = strcmp(argv[2], "all") == 0;
     for (int i = 0; i < COUNT_OF(rows); i++) {
         bool in_set = rows[i].kind == THREADED ? threads
                                                : all || (!threads && rows[i].kind < FIRST_SET_END);
         if (!in_set || !strstr(rows[i].name, argv[3]))
             continue;
-        double seconds = measure(&rows[i], atof(argv[1]));
+        double distance, seconds = measure(&rows[i], atof(argv[1]), &distance);
         if (rank == 0)
-            printf("%s\t%.5f\n", rows[i].name, seconds * 1e6);
+            printf("%s\t%.5f\t%.0f\n", rows[i].name, seconds * 1e6, distance * 1e9);
     }
     return finish();
 }

@@ -14,12 +14,13 @@ use sides::{Side, Suite};
 #[derive(Parser)]
 struct Options {
     /// What to compare: stock (ob1's defaults), tuned (the best of ob1, ob1 without single copy, and
-    /// UCX, on more rows), tcp, or damage (Intact with and without 1% of frames corrupted).
+    /// UCX, on more rows), tcp, collectives (on 4 ranks), or
+    /// damage (Intact with and without 1% of frames corrupted).
     #[arg(long, default_value = "stock", value_parser = Suite::named)]
     suite: &'static Suite,
 
     /// How many times to run each side.
-    #[arg(long, default_value_t = 9, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 21, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
 
     /// Run only the rows whose names contain this text.
@@ -31,7 +32,7 @@ struct Options {
     sides: Vec<&'static Side>,
 
     /// How long to time each row in each run.
-    #[arg(long, default_value_t = 150, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 50, value_parser = value_parser!(u32).range(1..))]
     milliseconds: u32,
 
     /// Print JSON, with every round's times, in place of Markdown.
@@ -50,16 +51,16 @@ fn measure(options: &Options, sides: &[&Side]) -> Vec<Timings> {
         eprintln!("round {} of {}", round + 1, options.rounds);
         // The order rotates, so that no side always runs first.
         for side in (0..sides.len()).map(|turn| (round + turn) % sides.len()) {
-            let rows = sides[side].measure(filter, options.suite.more_rows, options.milliseconds);
+            let rows = sides[side].measure(options.suite, filter, options.milliseconds);
             if rows.is_empty() {
                 return Vec::new();
             }
-            for (index, (row, microseconds)) in rows.into_iter().enumerate() {
+            for (index, (row, run)) in rows.into_iter().enumerate() {
                 if index == timings.len() {
                     let by_side = vec![Vec::new(); sides.len()];
                     timings.push(Timings { row, by_side });
                 }
-                timings[index].by_side[side].push(microseconds);
+                timings[index].by_side[side].push(run);
             }
         }
     }

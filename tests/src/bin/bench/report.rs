@@ -7,19 +7,52 @@ use serde::Serialize;
 use crate::sides::Suite;
 
 /// How the names of the rows in the geometric mean begin.
-const ROWS_IN_MEAN: [&str; 4] = ["ping-pong", "stream", "message rate", "strided"];
+const ROWS_IN_MEAN: [&str; 5] = [
+    "ping-pong",
+    "stream",
+    "message rate",
+    "strided",
+    "collective",
+];
 
-/// One row's microseconds per message, by side and then by round.
+/// One row in one job.
+#[derive(Clone, Copy, Serialize)]
+pub struct Run {
+    /// Per message.
+    microseconds: f64,
+    /// What a bare cache line took from one rank's core to the other's.
+    distance_nanoseconds: f64,
+}
+
+impl Run {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (time, distance) = text.split_once('\t')?;
+        Some(Self {
+            microseconds: time.parse().ok()?,
+            distance_nanoseconds: distance.parse().ok()?,
+        })
+    }
+
+    fn is_comparable(self, other: Self) -> bool {
+        let (a, b) = (self.distance_nanoseconds, other.distance_nanoseconds);
+        a <= 1.5 * b && b <= 1.5 * a
+    }
+}
+
+/// One row's runs, by side and then by round.
 pub struct Timings {
     pub row: String,
-    pub by_side: Vec<Vec<f64>>,
+    pub by_side: Vec<Vec<Run>>,
 }
 
 /// How many times as fast the first side was as another. Each ratio compares runs of one round,
-/// because the machine itself changes speed from round to round.
+/// because the machine itself changes speed from round to round. A hypervisor also moves cores
+/// between chiplets, which changes every figure severalfold, so a round counts only if the cores were
+/// as far apart in both runs, unless there is no such round.
 #[derive(Serialize)]
 struct Speedup {
     over: &'static str,
+    comparable_rounds: usize,
     median: f64,
     lowest: f64,
     highest: f64,
@@ -30,7 +63,7 @@ struct Row {
     name: String,
     median_microseconds: Vec<f64>,
     speedups: Vec<Speedup>,
-    microseconds_by_round: Vec<Vec<f64>>,
+    runs_by_round: Vec<Vec<Run>>,
 }
 
 #[derive(Serialize)]
@@ -56,10 +89,16 @@ pub struct Report {
 impl Row {
     fn new(timings: Timings, sides: &[&'static str]) -> Self {
         let by_side = timings.by_side;
-        let speedup = |(times, &over): (&Vec<f64>, _)| {
-            let ratios: Vec<_> = times.iter().zip(&by_side[0]).map(|(a, b)| a / b).collect();
+        let speedup = |(runs, &over): (&Vec<Run>, _)| {
+            let pairs = || runs.iter().zip(&by_side[0]);
+            let comparable_rounds = pairs().filter(|(a, b)| a.is_comparable(**b)).count();
+            let ratios: Vec<_> = pairs()
+                .filter(|(a, b)| comparable_rounds == 0 || a.is_comparable(**b))
+                .map(|(a, b)| a.microseconds / b.microseconds)
+                .collect();
             Speedup {
                 over,
+                comparable_rounds,
                 median: median(&ratios),
                 lowest: ratios.iter().copied().fold(f64::INFINITY, f64::min),
                 highest: ratios.iter().copied().fold(0.0, f64::max),
@@ -67,9 +106,12 @@ impl Row {
         };
         Self {
             name: timings.row,
-            median_microseconds: by_side.iter().map(|times| median(times)).collect(),
+            median_microseconds: by_side
+                .iter()
+                .map(|runs| median(&runs.iter().map(|run| run.microseconds).collect::<Vec<_>>()))
+                .collect(),
             speedups: by_side.iter().zip(sides).skip(1).map(speedup).collect(),
-            microseconds_by_round: by_side,
+            runs_by_round: by_side,
         }
     }
 
@@ -144,6 +186,14 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sides = &self.sides;
         writeln!(f, "{}. Medians of {} rounds.", self.cpu, self.rounds)?;
+        let runs = self.rows.iter().flat_map(|row| row.runs_by_round.concat());
+        let mut distances: Vec<_> = runs.map(|run| run.distance_nanoseconds).collect();
+        distances.sort_by(f64::total_cmp);
+        let [low, middle, high] = [1, 5, 9].map(|tenths| distances[distances.len() * tenths / 10]);
+        writeln!(
+            f,
+            "A cache line crossed in {middle} ns ({low}–{high}, first to ninth decile)."
+        )?;
         writeln!(f, "Times are per message, one way.\n")?;
         write!(f, "| Row |")?;
         for side in sides {
@@ -167,10 +217,7 @@ impl fmt::Display for Report {
             writeln!(f)?;
         }
         let blanks = " |".repeat(sides.len());
-        write!(
-            f,
-            "| Geometric mean of ping-pong, stream, rate and strided |{blanks}"
-        )?;
+        write!(f, "| Geometric mean |{blanks}")?;
         for mean in &self.geometric_means {
             write!(f, " {} |", mean.map(three_digits).unwrap_or_default())?;
         }
@@ -216,11 +263,16 @@ fn cpu_model() -> Option<String> {
 mod tests {
     use super::*;
 
+    fn runs(times: &[f64]) -> Vec<Run> {
+        let run = |time| Run::parse(&format!("{time}\t50")).unwrap();
+        times.iter().map(run).collect()
+    }
+
     /// Intact takes 1 µs in every row.
     fn against_ob1(rows: &[(&str, f64)]) -> Report {
         let timings = rows.iter().map(|&(row, ob1)| Timings {
             row: row.into(),
-            by_side: vec![vec![1.0], vec![ob1]],
+            by_side: vec![runs(&[1.0]), runs(&[ob1])],
         });
         Report::new(
             vec!["intact", "ob1"],
@@ -248,10 +300,14 @@ mod tests {
     }
 
     #[test]
-    fn ratios_pair_runs_of_the_same_round() {
+    fn ratios_pair_runs_of_the_same_round_and_distance() {
+        let moved = Run::parse("9\t200").unwrap();
         let timings = Timings {
             row: "a".into(),
-            by_side: vec![vec![1.0, 4.0, 2.0], vec![3.0, 8.0, 2.0]],
+            by_side: vec![
+                runs(&[1.0, 4.0, 2.0, 1.0]),
+                [runs(&[3.0, 8.0, 2.0]), vec![moved]].concat(),
+            ],
         };
         let speedup = &Row::new(timings, &["intact", "ob1"]).speedups[0];
         let figures = [speedup.lowest, speedup.median, speedup.highest];

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use intact_tests::mpi::{Job, Outcome, c_program};
 
+use crate::report::Run;
+
 #[derive(Debug)]
 pub struct Side {
     pub name: &'static str,
-    job: fn() -> Job,
+    job: fn(ranks: usize) -> Job,
     /// Shows that the job ran as its name says.
     confirm: fn(&Outcome),
 }
@@ -24,48 +26,52 @@ fn passed(outcome: &Outcome) {
 const SIDES: &[Side] = &[
     Side {
         name: "intact",
-        job: || Job::on_intact(2),
+        job: Job::on_intact,
         confirm: clean,
     },
     Side {
         name: "intact-no-checksum",
-        job: || Job::on_intact(2).env("INTACT_CHECKSUM", "off"),
+        job: |ranks| Job::on_intact(ranks).env("INTACT_CHECKSUM", "off"),
         confirm: passed,
     },
     Side {
         name: "intact-single-copy",
-        job: || Job::on_intact(2).env("INTACT_RENDEZVOUS", "get"),
+        job: |ranks| Job::on_intact(ranks).env("INTACT_RENDEZVOUS", "get"),
         confirm: clean,
     },
     Side {
         name: "intact-corrupted",
-        job: || Job::on_intact(2).env("INTACT_FAULTS", "corrupt=0.01"),
+        job: |ranks| Job::on_intact(ranks).env("INTACT_FAULTS", "corrupt=0.01"),
         confirm: |outcome| _ = outcome.assert_repaired(1),
     },
     Side {
         name: "intact-tcp",
-        job: || Job::on_intact(2).env("INTACT_BTL", "self,tcp"),
+        job: |ranks| Job::on_intact(ranks).env("INTACT_BTL", "self,tcp"),
         confirm: passed,
     },
     Side {
         name: "ob1",
-        job: || Job::on_ob1(2),
+        job: Job::on_ob1,
         confirm: passed,
     },
     Side {
         name: "ob1-no-single-copy",
-        job: || Job::on_ob1(2).mca("btl_vader_single_copy_mechanism", "none"),
+        job: |ranks| Job::on_ob1(ranks).mca("btl_vader_single_copy_mechanism", "none"),
         confirm: passed,
     },
     Side {
         name: "ob1-tcp",
-        job: || Job::on_stock(2).mca("pml", "ob1").mca("btl", "self,tcp"),
+        job: |ranks| {
+            Job::on_stock(ranks)
+                .mca("pml", "ob1")
+                .mca("btl", "self,tcp")
+        },
         confirm: passed,
     },
     Side {
         name: "ucx",
-        job: || {
-            (Job::on_stock(2).mca("pml", "ucx"))
+        job: |ranks| {
+            (Job::on_stock(ranks).mca("pml", "ucx"))
                 .mca("pml_ucx_tls", "any")
                 .mca("pml_ucx_devices", "any")
                 .args(["-x", "UCX_TLS=sm,self"])
@@ -79,6 +85,8 @@ const SIDES: &[Side] = &[
 pub struct Suite {
     pub name: &'static str,
     pub sides: &'static [&'static str],
+    pub program: &'static str,
+    pub ranks: usize,
     /// Only rows whose names contain this.
     pub filter: &'static str,
     /// Whether to add the rows that do not count towards the mean.
@@ -94,6 +102,8 @@ pub const SUITES: &[Suite] = &[
     Suite {
         name: "stock",
         sides: &["intact", "ob1"],
+        program: "bench",
+        ranks: 2,
         filter: "",
         more_rows: false,
         mean: Some(1.3),
@@ -103,6 +113,8 @@ pub const SUITES: &[Suite] = &[
     Suite {
         name: "tuned",
         sides: &["intact", "ob1", "ob1-no-single-copy", "ucx"],
+        program: "bench",
+        ranks: 2,
         filter: "",
         more_rows: true,
         mean: Some(1.15),
@@ -112,6 +124,19 @@ pub const SUITES: &[Suite] = &[
     Suite {
         name: "tcp",
         sides: &["intact-tcp", "ob1-tcp"],
+        program: "bench",
+        ranks: 2,
+        filter: "",
+        more_rows: false,
+        mean: Some(1.0),
+        worst_row: None,
+        worst_matching_row: None,
+    },
+    Suite {
+        name: "collectives",
+        sides: &["intact", "ob1"],
+        program: "bench_collectives",
+        ranks: 4,
         filter: "",
         more_rows: false,
         mean: Some(1.0),
@@ -121,6 +146,8 @@ pub const SUITES: &[Suite] = &[
     Suite {
         name: "damage",
         sides: &["intact-corrupted", "intact"],
+        program: "bench",
+        ranks: 2,
         filter: "stream",
         more_rows: false,
         mean: None,
@@ -147,11 +174,11 @@ impl Side {
         find(SIDES, name, |side| side.name)
     }
 
-    /// Runs one job, and returns each row's name and microseconds per message.
-    pub fn measure(&self, filter: &str, more_rows: bool, milliseconds: u32) -> Vec<(String, f64)> {
+    /// Runs one job, and returns each row's name and result.
+    pub fn measure(&self, suite: &Suite, filter: &str, milliseconds: u32) -> Vec<(String, Run)> {
         let per_row = Duration::from_millis(milliseconds.into());
         let run = |set: &str| {
-            let outcome = (self.job)()
+            let outcome = (self.job)(suite.ranks)
                 // Threads of one rank share its core otherwise.
                 .args(
                     (set == "threads")
@@ -160,12 +187,12 @@ impl Side {
                         .flatten(),
                 )
                 .time_limit(Duration::from_secs(120) + 30 * per_row)
-                .arg(c_program("bench"))
+                .arg(c_program(suite.program))
                 .args([&per_row.as_secs_f64().to_string(), set, filter])
                 .run();
             let rows = outcome.stdout.lines().filter_map(|l| l.split_once('\t'));
             let rows: Vec<_> = rows
-                .map(|(name, time)| (name.to_owned(), time.parse().expect("a time")))
+                .map(|(name, time)| (name.to_owned(), Run::parse(time).expect("two numbers")))
                 .collect();
             (if rows.is_empty() {
                 passed
@@ -174,7 +201,7 @@ impl Side {
             })(&outcome);
             rows
         };
-        if more_rows {
+        if suite.more_rows {
             [run("all"), run("threads")].concat()
         } else {
             run("first")
