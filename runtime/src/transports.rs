@@ -139,6 +139,7 @@ impl Transport for AnyTransport {
     }
 
     #[inline(always)]
+    #[allow(clippy::redundant_closure)]
     fn send(
         &mut self,
         link: LinkId,
