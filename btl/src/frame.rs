@@ -3,7 +3,7 @@
 use std::fmt;
 
 use intact_crc::Checksum;
-use intact_mem::{Sink, Source};
+use intact_mem::{Blocks, Sink, Source};
 
 use crate::RailId;
 
@@ -68,6 +68,14 @@ impl<'a> Payload<'a> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// Like [`Payload::land`], to blocks. A payload that is not all in memory comes back.
+    pub fn scatter(self, checksum: &Checksum, blocks: Blocks) -> Result<u32, Self> {
+        match self.remainder {
+            None => Ok(blocks.scatter(checksum, self.bytes)),
+            Some(_) => Err(self),
+        }
     }
 
     /// Copies as much as fits to `sink`, and returns the CRC of the whole payload. If the

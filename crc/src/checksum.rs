@@ -16,7 +16,7 @@ const MAX_INLINE_LEN: u8 = 32;
 /// need no alignment, and may be null or dangling when `len` is 0.
 #[derive(Clone, Copy, Debug)]
 pub struct Checksum {
-    routines: &'static Routines,
+    pub(crate) routines: &'static Routines,
     algorithm: Algorithm,
     /// Shorter lengths use the `crc32` instruction inline. It is 0 where that would be wrong, so one
     /// comparison tests the length, the algorithm and the CPU.

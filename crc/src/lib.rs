@@ -13,6 +13,7 @@
 //! ```
 
 mod algorithm;
+mod blocks;
 mod checksum;
 mod kernel;
 mod pass;
@@ -22,6 +23,7 @@ mod word;
 mod x86;
 
 pub use algorithm::Algorithm;
+pub use blocks::Walk;
 pub use checksum::Checksum;
 pub use kernel::Kernel;
 pub use word::WordCrc;

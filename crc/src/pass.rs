@@ -1,6 +1,8 @@
 //! One pass over a source: the shape that every operation of every kernel shares.
 #![allow(unsafe_code)]
 
+use crate::blocks::BlockRoutine;
+
 /// Where a pass reads and writes. The parameters say which destinations it has; a pointer to one
 /// that it lacks is never used.
 ///
@@ -71,6 +73,8 @@ pub(crate) struct Routines {
     pub copy_in: Routine,
     pub copy_in_twice: Routine,
     pub copy_out: Routine,
+    pub gather: Option<BlockRoutine>,
+    pub scatter: Option<BlockRoutine>,
     /// The same, but with stores to shared memory that bypass the cache, if the kernel has such.
     pub streaming: Option<&'static Routines>,
 }

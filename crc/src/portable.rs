@@ -20,6 +20,8 @@ pub(crate) static OFF: Routines = Routines {
     copy_in: copy_unchecked::<true, false>,
     copy_in_twice: copy_unchecked::<true, true>,
     copy_out: copy_unchecked::<false, true>,
+    gather: None,
+    scatter: None,
     streaming: None,
 };
 
@@ -53,6 +55,8 @@ const fn routines<L: Library>(name: &'static str) -> Routines {
         copy_in: copy_checked::<L, true, false>,
         copy_in_twice: copy_checked::<L, true, true>,
         copy_out: copy_checked::<L, false, true>,
+        gather: None,
+        scatter: None,
         streaming: None,
     }
 }

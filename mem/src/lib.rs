@@ -1,5 +1,7 @@
 //! Internal to Intact, with no stable API: free lists, user buffers and their registration.
 
+#[allow(unsafe_code)]
+mod blocks;
 mod fragment;
 mod free_list;
 #[allow(unsafe_code)]
@@ -8,6 +10,7 @@ mod registered;
 mod registration_cache;
 mod released;
 
+pub use blocks::Blocks;
 pub use fragment::{Fragment, FragmentPool};
 pub use free_list::{FreeList, Handle};
 pub use region::{Sink, Source};

@@ -149,7 +149,7 @@ impl<'a> Sink<'a> {
     }
 
     #[inline(always)]
-    fn suit(&self, checksum: &Checksum) -> Checksum {
+    pub(crate) fn suit(&self, checksum: &Checksum) -> Checksum {
         if self.streaming {
             checksum.streaming()
         } else {

@@ -95,6 +95,11 @@ NEVER_INLINE int data_open_general(struct data *data, const struct typed_buffer 
     if (strided_describe(&data->strided, user->address, user->count, &user->type->super)) {
         data->buffer.base = &data->strided;
         data->buffer.convert = direction == SENDING ? strided_pack : strided_unpack;
+        struct strided *layout = &data->strided;
+        if (layout->blocks * layout->block == data->buffer.length) {
+            layout->run = (intact_blocks){layout->first, layout->block, layout->stride};
+            data->buffer.blocks = &layout->run;
+        }
         return MPI_SUCCESS;
     }
     return open_convertor(data, user, direction, comm, rank);

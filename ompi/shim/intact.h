@@ -75,10 +75,20 @@ void intact_free(intact_engine *engine);
  * element, and returns `length`. Either returns 0 on failure. */
 typedef size_t (*intact_convert)(void *state, uint64_t offset, void *bytes, size_t length);
 
+/* Blocks of `block` bytes, which start `stride` bytes apart. */
+typedef struct {
+    uintptr_t first;
+    size_t block;
+    ptrdiff_t stride;
+} intact_blocks;
+
 typedef struct {
     void *base;             /* the bytes, or the state for `convert` */
     uint64_t length;        /* packed */
     intact_convert convert; /* NULL for contiguous host memory */
+    /* NULL, or the whole buffer. The engine may then copy any part by itself, so `convert` must
+     * cope with any offset. */
+    const intact_blocks *blocks;
 } intact_buffer;
 
 typedef struct {

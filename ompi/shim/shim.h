@@ -124,6 +124,7 @@ struct strided {
     size_t blocks;
     ptrdiff_t stride;
     ptrdiff_t extent;
+    intact_blocks run; /* the same, if all items make one run */
 };
 
 bool strided_describe(struct strided *layout, const void *address, size_t count,
@@ -164,6 +165,7 @@ ALWAYS_INLINE bool as_contiguous(const struct typed_buffer *user, intact_buffer 
     buffer->base = (void *)((uintptr_t)user->address + (uintptr_t)type->true_lb);
     buffer->length = user->count * type->size;
     buffer->convert = NULL;
+    buffer->blocks = NULL;
     if (OPAL_UNLIKELY(buffer->length == 0)) {
         buffer->base = &engine; /* never touched, but the engine is spared a null pointer */
         return true;

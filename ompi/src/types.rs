@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::{Arc, Mutex};
 
 use intact_btl::PeerId;
-use intact_mem::{Handle, Sink, Source};
+use intact_mem::{Blocks, Handle, Sink, Source};
 use intact_pml::{Datatype, Pattern, PeerError, ReceiveBuffer, SendBuffer, Status};
 use intact_runtime::Node;
 
@@ -64,6 +64,15 @@ pub struct Buffer {
     base: *mut c_void,
     length: u64,
     convert: Option<Convert>,
+    blocks: *const Run,
+}
+
+/// `intact_blocks`.
+#[repr(C)]
+struct Run {
+    first: *mut u8,
+    block: usize,
+    stride: isize,
 }
 
 impl Buffer {
@@ -95,8 +104,13 @@ impl Buffer {
 
     #[inline(always)]
     fn convertor(&self) -> Option<Convertor> {
-        let state = self.base;
-        self.convert.map(|convert| Convertor { state, convert })
+        let (state, run, length) = (self.base, self.blocks, self.length as usize);
+        self.convert.map(|convert| Convertor {
+            state,
+            convert,
+            run,
+            length,
+        })
     }
 }
 
@@ -105,12 +119,27 @@ impl Buffer {
 pub struct Convertor {
     state: *mut c_void,
     convert: Convert,
+    run: *const Run,
+    length: usize,
 }
 
 // SAFETY: it is called only under the engine's lock, and never by the repair thread.
 unsafe impl Send for Convertor {}
 
 impl Datatype for Convertor {
+    fn blocks(&self) -> Option<Blocks> {
+        // SAFETY: the description, like the buffer that it describes, outlives the operation.
+        unsafe {
+            let run = self.run.as_ref()?;
+            Some(Blocks::from_raw(
+                run.first,
+                run.block,
+                run.stride,
+                self.length,
+            ))
+        }
+    }
+
     fn pack(&mut self, offset: u64, out: &mut [u8]) -> usize {
         // SAFETY: the state outlives the operation, and `out` is writable for its length.
         let packed =

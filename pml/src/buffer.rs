@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use intact_mem::{Sink, Source};
+use intact_mem::{Blocks, Sink, Source};
 
 /// Converts between a layout with gaps and packed bytes.
 ///
@@ -15,6 +15,12 @@ pub trait Datatype {
 
     /// Unpacks verified `bytes`, which start where the last call ended. Returns whether it could.
     fn unpack(&mut self, offset: u64, bytes: &[u8]) -> bool;
+
+    /// The whole buffer, if it is equal blocks at equal distances. The engine may then copy any
+    /// fragment by itself, in one pass, so the calls above must cope with any offset.
+    fn blocks(&self) -> Option<Blocks> {
+        None
+    }
 }
 
 /// For front ends that have only contiguous data.

@@ -21,6 +21,7 @@ use std::marker::PhantomData;
 use super::polynomial::FoldKeys;
 use super::scalar;
 use super::vector::Vector;
+use crate::blocks::{GRAIN, Walk};
 use crate::pass::Pass;
 
 /// Below this length, reducing a vector to 32 bits costs more than folding saves.
@@ -108,6 +109,111 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
         }
     }
 
+    /// Whether [`Self::walk`] may be used: a gap can then fall only between strides.
+    pub const WALKS: bool = GRAIN.is_multiple_of(Self::STRIDE);
+
+    /// Gathers to shared memory, or scatters from it to private memory.
+    ///
+    /// # Safety
+    /// The CPU has the instructions of `V`, and [`Self::WALKS`] holds. `len` and the lengths in `walk`
+    /// are multiples of [`GRAIN`] above 0, and both sides are valid for `len` bytes.
+    #[inline(always)]
+    pub unsafe fn walk<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>(
+        state: u32,
+        walk: &mut Walk,
+        shared: *mut u8,
+        len: usize,
+    ) -> u32 {
+        // SAFETY: the caller's promises are the same, and streaming has its alignment.
+        unsafe {
+            if STREAM && shared.cast::<V>().is_aligned() {
+                let state =
+                    Self::fold_walk::<TO_SHARED, TO_PRIVATE, true>(state, walk, shared, len);
+                _mm_sfence();
+                state
+            } else {
+                Self::fold_walk::<TO_SHARED, TO_PRIVATE, false>(state, walk, shared, len)
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::walk`], and with `STREAM` `shared` is aligned for `V`.
+    #[inline(always)]
+    unsafe fn fold_walk<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>(
+        state: u32,
+        position: &mut Walk,
+        shared: *mut u8,
+        len: usize,
+    ) -> u32 {
+        let mut walk = *position;
+        // Zero, but the optimiser must not know: see `Pass::stable_side`.
+        let hidden = std::hint::black_box(0);
+        let mut done = 0;
+        macro_rules! next {
+            ($state:expr) => {{
+                let shared = shared.wrapping_add(done);
+                let src = if TO_SHARED { walk.at } else { shared };
+                let mut cursor = Cursor::<TO_SHARED, TO_PRIVATE, STREAM> {
+                    pass: Pass {
+                        src,
+                        shared,
+                        private: walk.at,
+                    },
+                    stable: walk.at.wrapping_add(hidden),
+                    left: len - done,
+                };
+                if cursor.left > LOOKAHEAD {
+                    cursor.prefetch_shared(LOOKAHEAD);
+                }
+                // SAFETY: the caller vouches for the CPU, and a whole stride is left in this block.
+                let vector = unsafe { Self::stride($state, &mut cursor) };
+                walk.advance(Self::STRIDE);
+                done += Self::STRIDE;
+                vector
+            }};
+        }
+        let mut sum = next!(state);
+        if len >= Self::BLOCK {
+            let mut sums = [sum; ACCUMULATORS];
+            for sum in &mut sums[1..] {
+                *sum = next!(0);
+            }
+            while len - done >= Self::BLOCK {
+                for sum in &mut sums {
+                    let vector = next!(0);
+                    // SAFETY: the caller vouches for the CPU.
+                    *sum = unsafe { sum.fold(Self::KEYS[ACCUMULATORS - 1], vector) };
+                }
+            }
+            // SAFETY: likewise.
+            sum = unsafe { Self::merge(sums) };
+        }
+        while done < len {
+            let vector = next!(0);
+            // SAFETY: likewise.
+            sum = unsafe { sum.fold(Self::KEYS[0], vector) };
+        }
+        *position = walk;
+        // SAFETY: likewise.
+        unsafe { sum.into_state() }
+    }
+
+    /// Each accumulator goes straight to the end, so that no multiply waits for another.
+    ///
+    /// # Safety
+    /// The CPU has the instructions of `V`.
+    #[inline(always)]
+    unsafe fn merge(sums: [V; ACCUMULATORS]) -> V {
+        let last = ACCUMULATORS - 1;
+        let mut total = sums[last];
+        for (index, sum) in sums[..last].iter().enumerate() {
+            // SAFETY: the caller's promise.
+            total = unsafe { sum.fold(Self::KEYS[last - 1 - index], total) };
+        }
+        total
+    }
+
     /// Folds all whole blocks into one vector, given the first stride of the first.
     ///
     /// # Safety
@@ -132,12 +238,7 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
                     *sum = sum.fold(Self::KEYS[last], Self::stride(0, cursor));
                 }
             }
-            // Each accumulator goes straight to the end, so that no multiply waits for another.
-            let mut total = sums[last];
-            for (index, sum) in sums[..last].iter().enumerate() {
-                total = sum.fold(Self::KEYS[last - 1 - index], total);
-            }
-            total
+            Self::merge(sums)
         }
     }
 
@@ -181,15 +282,24 @@ impl<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>
     #[inline(always)]
     fn prefetch(&self, from: usize, len: usize) {
         for at in (from..from + len).step_by(LINE) {
-            let pass = self.pass.skip(at);
-            // SAFETY: a prefetch has no effect but on speed, and every x86-64 CPU accepts these.
-            unsafe {
-                if TO_SHARED || TO_PRIVATE {
-                    _mm_prefetch::<_MM_HINT_T0>(pass.src.cast());
-                }
-                if TO_SHARED && !STREAM {
-                    asm!("prefetchw [{}]", in(reg) pass.shared, options(nostack, readonly, preserves_flags));
-                }
+            if TO_SHARED {
+                // SAFETY: a prefetch has no effect but on speed, and every x86-64 CPU has this one.
+                unsafe { _mm_prefetch::<_MM_HINT_T0>(self.pass.skip(at).src.cast()) };
+            }
+            self.prefetch_shared(at);
+        }
+    }
+
+    /// Asks for the line `at` bytes on in shared memory.
+    #[inline(always)]
+    fn prefetch_shared(&self, at: usize) {
+        let pass = self.pass.skip(at);
+        // SAFETY: a prefetch has no effect but on speed, and every x86-64 CPU accepts these.
+        unsafe {
+            if TO_SHARED && !STREAM {
+                asm!("prefetchw [{}]", in(reg) pass.shared, options(nostack, readonly, preserves_flags));
+            } else if TO_PRIVATE && !TO_SHARED {
+                _mm_prefetch::<_MM_HINT_T0>(pass.src.cast());
             }
         }
     }

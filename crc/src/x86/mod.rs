@@ -12,6 +12,7 @@ use std::arch::x86_64::{__m128i, __m256i, __m512i};
 
 use self::fold::Shape;
 use crate::Kernel;
+use crate::blocks::{BlockRoutine, Walk};
 use crate::pass::{Pass, Routines};
 
 /// Enough independent folds to hide the latency of a carry-less multiply.
@@ -45,6 +46,19 @@ macro_rules! if_detected {
             // SAFETY: a routine's caller vouches for the pass, and the features are enabled here.
             !unsafe { <$shape>::run::<_, _, STREAM>(!crc, pass, len) }
         }
+        $(#[target_feature(enable = $feature)])+
+        unsafe fn walk<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>(
+            crc: u32,
+            walk: &mut Walk,
+            shared: *mut u8,
+            len: usize,
+        ) -> u32 {
+            // SAFETY: as above.
+            !unsafe { <$shape>::walk::<TO_SHARED, TO_PRIVATE, STREAM>(!crc, walk, shared, len) }
+        }
+        const fn if_walks(routine: BlockRoutine) -> Option<BlockRoutine> {
+            if <$shape>::WALKS { Some(routine) } else { None }
+        }
         const CACHED: Routines = Routines {
             name: $kernel.name(),
             update: run::<false, false, false>,
@@ -52,12 +66,15 @@ macro_rules! if_detected {
             copy_in: run::<true, false, false>,
             copy_in_twice: run::<true, true, false>,
             copy_out: run::<false, true, false>,
+            gather: if_walks(walk::<true, false, false>),
+            scatter: if_walks(walk::<false, true, false>),
             streaming: None,
         };
         static ROUTINES: Routines = Routines {
             streaming: Some(&Routines {
                 copy_in: run::<true, false, true>,
                 copy_in_twice: run::<true, true, true>,
+                gather: if_walks(walk::<true, false, true>),
                 ..CACHED
             }),
             ..CACHED

@@ -284,7 +284,7 @@ impl Channel {
     pub fn on_transmitted(&mut self, lane: Lane, index: usize, stamp: Stamp) {
         self.lane(lane).on_transmitted(index, stamp);
         if lane == Lane::Bulk {
-            let len = self.bulk_out.frame(index).content.bytes().len();
+            let len = self.bulk_out.frame(index).content.len();
             self.endpoint.on_launched(stamp.rail, len);
         }
         self.on_frame_left();

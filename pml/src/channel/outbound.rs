@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use intact_bml::{Registered, Stamp, is_after};
-use intact_mem::{Fragment, Source};
+use intact_mem::{Blocks, Fragment, Source};
 
 use crate::Violation;
 use crate::wire::{Bitmap, PackedBody};
@@ -18,6 +18,8 @@ pub(crate) enum Content {
     Kept(Fragment),
     /// Part of the buffer of a send, which stays incomplete while this exists.
     User(Source<'static>),
+    /// Likewise, with gaps.
+    UserBlocks(Blocks),
 }
 
 impl Content {
@@ -37,13 +39,20 @@ impl Content {
         }
     }
 
+    /// The bytes if they lie together, and else their blocks.
     #[inline]
-    pub fn bytes(&self) -> Source<'_> {
+    pub fn bytes(&self) -> Result<Source<'_>, Blocks> {
         match self {
-            Self::Inline(bytes, len) => Source::from(&bytes[..]).part(0, usize::from(*len)),
-            Self::Kept(fragment) => Source::from(&fragment[..]),
-            Self::User(bytes) => *bytes,
+            Self::Inline(bytes, len) => Ok(Source::from(&bytes[..]).part(0, usize::from(*len))),
+            Self::Kept(fragment) => Ok(Source::from(&fragment[..])),
+            Self::User(bytes) => Ok(*bytes),
+            Self::UserBlocks(blocks) => Err(*blocks),
         }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes().map_or_else(Blocks::len, Source::len)
     }
 }
 

@@ -48,7 +48,7 @@ impl<D: Datatype> Core<D> {
     }
 
     pub(super) fn release_fragment(&mut self, channel: &mut Channel, frame: Outgoing) {
-        let len = frame.content.bytes().len();
+        let len = frame.content.len();
         channel.bulk_bytes -= len;
         if frame.fate == Fate::InFlight {
             channel.endpoint.on_landed(frame.stamp.rail, len);
@@ -129,7 +129,7 @@ impl<D: Datatype> Core<D> {
         let endpoint = &mut channel.endpoint;
         let mut most_retries = None;
         outbound.apply(report, |frame| {
-            let (rail, len) = (frame.stamp.rail, frame.content.bytes().len());
+            let (rail, len) = (frame.stamp.rail, frame.content.len());
             match (lane, frame.fate) {
                 (Lane::Messages, _) => {}
                 (Lane::Bulk, Fate::Lost) => endpoint.on_recalled(rail, len),
@@ -167,7 +167,7 @@ impl<D: Datatype> Core<D> {
         channel.messages_out.recall(rail, |_| any = true);
         channel.bulk_out.recall(rail, |frame| {
             any = true;
-            (channel.endpoint).on_recalled(rail, frame.content.bytes().len());
+            (channel.endpoint).on_recalled(rail, frame.content.len());
         });
         self.schedule_flush(channel);
         any

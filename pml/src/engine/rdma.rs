@@ -126,7 +126,7 @@ impl<D: Datatype> Core<D> {
             self.counters.mark(Recovery::RdmaFellBack);
             return None;
         }
-        let bytes = frame.content.bytes();
+        let bytes = frame.content.bytes().ok()?;
         // An offer that found no room keeps its CRC, so waiting costs no passes over the data.
         let crc = match frame.crc {
             Some(crc) if !frame.repeated => crc,

@@ -43,7 +43,7 @@ pub(super) fn land<D: Datatype>(
     }
 }
 
-/// A datatype keeps state, so it sees only verified bytes.
+/// A datatype keeps state, so it sees only verified bytes. Plain blocks have none.
 #[inline(never)]
 fn unpack(
     datatype: &mut impl Datatype,
@@ -54,6 +54,14 @@ fn unpack(
     checksum: &Checksum,
     scratch: &mut Vec<u8>,
 ) -> Landing {
+    let payload = match datatype.blocks().filter(|blocks| blocks.suit(checksum)) {
+        Some(blocks) => match payload.scatter(checksum, blocks.part(offset as usize, fits)) {
+            Ok(landed) if landed == crc => return Landing::Verified,
+            Ok(_) => return Landing::Damaged,
+            Err(payload) => payload,
+        },
+        None => payload,
+    };
     if scratch.len() < fits {
         scratch.resize(fits, 0);
     }

@@ -133,7 +133,7 @@ fn room_of(content: &mut Content) -> &mut [u8] {
     match content {
         Content::Inline(bytes, len) => &mut bytes[..usize::from(*len).min(INLINE)],
         Content::Kept(fragment) => fragment,
-        Content::User(_) => &mut [],
+        Content::User(_) | Content::UserBlocks(_) => &mut [],
     }
 }
 
@@ -239,7 +239,7 @@ impl<D: Datatype> Core<D> {
     }
 
     fn queue_eager(&mut self, channel: &mut Channel, to: &Envelope, content: Content, crc: u32) {
-        let len = content.bytes().len();
+        let len = content.len();
         channel.allowance.spend(cost(len));
         self.counters.sent_bytes += len as u64;
         self.queue(channel, Outgoing::new(eager_body(to), content, Some(crc)));
@@ -416,13 +416,18 @@ impl<D: Datatype> Core<D> {
         let len = (channel.fragment_size(send, &self.config) as u64).min(length - offset) as usize;
         let content = match &send.buffer {
             SendBuffer::Contiguous(bytes) => Content::User(bytes.part(offset as usize, len)),
-            SendBuffer::Gapped(..) if self.has_room_for_copy(channel, len) => {
-                self.pack_fragment(channel, handle, len)
-            }
-            SendBuffer::Gapped(..) => {
-                self.counters.mark(Recovery::CopyPoolFull);
-                return false;
-            }
+            SendBuffer::Gapped(datatype, _) => match datatype.blocks() {
+                Some(blocks) if blocks.suit(&self.checksum) => {
+                    Content::UserBlocks(blocks.part(offset as usize, len))
+                }
+                _ if self.has_room_for_copy(channel, len) => {
+                    self.pack_fragment(channel, handle, len)
+                }
+                _ => {
+                    self.counters.mark(Recovery::CopyPoolFull);
+                    return false;
+                }
+            },
         };
         let send = &mut self.sends[handle];
         let body = Body::Data {
@@ -434,7 +439,7 @@ impl<D: Datatype> Core<D> {
             },
             spoiled: send.fault.is_some(),
         };
-        let len = content.bytes().len();
+        let len = content.len();
         send.next += len as u64;
         send.unacknowledged += 1;
         if !send.has_bytes_to_send() {

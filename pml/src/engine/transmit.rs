@@ -161,7 +161,7 @@ impl<D: Datatype> Core<D> {
                 break;
             };
             let frame = channel.bulk_out.frame(index);
-            let len = frame.content.bytes().len();
+            let len = frame.content.len();
             // Each rail's speed is measured by these acknowledgements, so they come often.
             // Packed copies are freed by them, and the sooner, the fewer fill the cache.
             let weight = if frame.content.kept().is_some() {
@@ -197,8 +197,7 @@ impl<D: Datatype> Core<D> {
             let frame = channel.lane(lane).frame(index);
             frame.body = frame.body.wanting_ack(true);
             frame.repeated = true;
-            let (len, failed_on, retries) =
-                (frame.content.bytes().len(), frame.stamp.rail, frame.retries);
+            let (len, failed_on, retries) = (frame.content.len(), frame.stamp.rail, frame.retries);
             let same_rail = frame.offered && frame.losses < Outgoing::LOSSES_BEFORE_DETOUR;
             let rails = if same_rail && channel.endpoint.preferred().contains(failed_on) {
                 Rails::only(failed_on)
@@ -243,8 +242,8 @@ impl<D: Datatype> Core<D> {
         }
         let checksum = self.checksum_for(frame.body);
         let bytes = frame.content.bytes();
-        let len = bytes.len();
-        let from_user = matches!(frame.content, Content::User(_));
+        let len = frame.content.len();
+        let from_user = matches!(frame.content, Content::User(_) | Content::UserBlocks(_));
         let mut changed = false;
         let mut seal = |crc: u32, stamp: Stamp| {
             let first_crc = *frame.crc.get_or_insert(crc);
@@ -255,14 +254,16 @@ impl<D: Datatype> Core<D> {
             // Under its first CRC, a copy that went bad in our own memory cannot be accepted.
             letterhead.seal(sequence, frame.body, stamp, first_crc, len)
         };
-        let stamp = if len >= endpoint.tuning(rail).direct_from {
-            bml.send_from(endpoint, rail, bytes, |stamp| {
-                seal(bytes.checksum(checksum, 0), stamp)
-            })
-        } else {
-            bml.send(endpoint, rail, len, |room, stamp| {
-                seal(bytes.copy_in(checksum, room), stamp)
-            })
+        let stamp = match bytes {
+            Ok(bytes) if len >= endpoint.tuning(rail).direct_from => {
+                bml.send_from(endpoint, rail, bytes, |stamp| {
+                    seal(bytes.checksum(checksum, 0), stamp)
+                })
+            }
+            _ => bml.send(endpoint, rail, len, |room, stamp| match bytes {
+                Ok(bytes) => seal(bytes.copy_in(checksum, room), stamp),
+                Err(blocks) => seal(blocks.gather(checksum, room), stamp),
+            }),
         }?;
         let body = frame.body;
         frame.offered = false;

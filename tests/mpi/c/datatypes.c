@@ -165,6 +165,18 @@ static void vectors(void)
         transfer(vector(counts[i], 3, 5), vector(counts[i], 3, 5));
 }
 
+/* Blocks that are copied and checksummed in one pass: whole cache lines, and long ones. */
+static void vectors_of_large_blocks(void)
+{
+    for (int doubles = 6600; doubles <= 66000; doubles *= 10) {
+        transfer(vector(doubles, 8, 16), vector(doubles, 24, 25));
+        transfer(vector(doubles, 165, 170), vector(doubles, 8, 9));
+        transfer(vector(doubles, 8, 11), vector(doubles, 3, 5));
+        transfer(shifted(doubles - 1), vector(doubles, 40, 48));
+    }
+    transfer(vector(24, 8, 16), vector(48, 8, 10));
+}
+
 static void differing_layouts(void)
 {
     for (int i = 0; i < COUNT_OF(counts); i++) {
@@ -203,6 +215,7 @@ int main(void)
     void *attached = allocate((size_t)attached_length);
     MPI_Buffer_attach(attached, attached_length);
     RUN(vectors);
+    RUN(vectors_of_large_blocks);
     RUN(differing_layouts);
     RUN(padded_structs);
     RUN(shorter_than_the_receive);
