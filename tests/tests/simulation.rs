@@ -295,3 +295,14 @@ fn a_burst_to_a_late_receiver_wastes_at_most_a_window() {
     }
     cluster.finish();
 }
+
+/// In each of these runs, a slow rail reports a frame that was turned away, after all that was held
+/// has been delivered.
+#[test]
+fn a_frame_that_was_turned_away_long_ago_is_not_blamed_on_its_rail() {
+    for seed in [9556, 126_112] {
+        let totals = simulate(seed..seed + 1, 1, false);
+        assert!(totals.failures.is_empty(), "{}", totals.failures[0]);
+        assert!(!totals.unreached().contains(&Recovery::Refused));
+    }
+}

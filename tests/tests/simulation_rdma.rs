@@ -144,3 +144,13 @@ fn a_receive_that_is_cut_short_ends_only_when_rdma_cannot_reach_it() {
         cluster.finish();
     }
 }
+
+/// In each of these runs, the program changes a buffer that is offered, on a faultless link.
+#[test]
+fn a_buffer_that_changes_under_rdma_is_not_blamed_on_the_link() {
+    for seed in [28_000, 86_955] {
+        let totals = intact_tests::sim::simulate(seed..seed + 1, 1, false);
+        assert!(totals.failures.is_empty(), "{}", totals.failures[0]);
+        assert!(!totals.unreached().contains(&Recovery::BufferChanged));
+    }
+}

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use intact_bml::is_after;
+
 use crate::wire::{Bitmap, WINDOW};
 
 /// Where a sequence number falls.
@@ -19,6 +21,8 @@ pub(crate) struct Inbound<T> {
     next: u32,
     /// By distance from `next`. Empty unless something waits.
     waiting: VecDeque<Option<T>>,
+    /// The furthest frame that was turned away for lack of room.
+    refused: Option<u32>,
 }
 
 impl<T> Inbound<T> {
@@ -26,6 +30,7 @@ impl<T> Inbound<T> {
         Self {
             next: first,
             waiting: VecDeque::new(),
+            refused: None,
         }
     }
 
@@ -52,6 +57,23 @@ impl<T> Inbound<T> {
             (..WINDOW, _) => Place::Ahead(distance),
             _ => Place::BeyondWindow,
         }
+    }
+
+    pub fn on_refused(&mut self, sequence: u32) {
+        if self
+            .refused
+            .is_none_or(|furthest| is_after(sequence, furthest))
+        {
+            self.refused = Some(sequence);
+        }
+    }
+
+    /// Whether a frame that is missing may have been turned away, which is no rail's fault.
+    pub fn is_crowded(&mut self) -> bool {
+        self.refused = self
+            .refused
+            .filter(|&furthest| !is_after(self.next, furthest));
+        self.refused.is_some()
     }
 
     /// Moves past the next frame.

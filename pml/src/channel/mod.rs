@@ -94,8 +94,6 @@ pub(crate) struct Replies {
     pub last_heard_on: u8,
     /// DATA was turned away, and the peer should not resend it yet.
     pub busy: bool,
-    /// A frame was turned away, so the frames that are missing may be no rail's fault.
-    pub crowded: bool,
 }
 
 impl Replies {

@@ -86,6 +86,8 @@ pub(crate) struct Outgoing {
     pub offered: bool,
     /// The peer has asked for a put of it, which has yet to end.
     pub being_put: bool,
+    /// That offer failed, and it is not yet known whether the link or the program was at fault.
+    pub awaits_verdict: bool,
     /// What lets the peer get it.
     pub registration: Option<Registered>,
 }
@@ -108,6 +110,7 @@ impl Outgoing {
             losses: 0,
             repeated: false,
             offered: false,
+            awaits_verdict: false,
             being_put: false,
             registration: None,
         }

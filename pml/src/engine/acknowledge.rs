@@ -1,14 +1,14 @@
 //! STATUS frames, both ways: acknowledgements, NACKs and probes.
 
-use intact_bml::{Bml, Rails};
-use intact_btl::{Full, MAX_RAILS, Payload, Transport};
+use intact_bml::{Bml, Endpoint, Rails};
+use intact_btl::{Full, MAX_RAILS, Payload, Time, Transport};
 use intact_mem::Source;
 use zerocopy::IntoBytes;
 
 use super::Core;
 use crate::channel::{Channel, Fate, Lane, Outgoing, Parked, Report};
 use crate::wire::{Body, Gaps, Header};
-use crate::{Cause, Datatype, Recovery, Violation};
+use crate::{Cause, Counters, Datatype, Recovery, Violation};
 
 impl<D: Datatype> Core<D> {
     /// Frees the messages that `ack` covers.
@@ -137,25 +137,48 @@ impl<D: Datatype> Core<D> {
             }
             if frame.fate == Fate::Lost && !turned_away && !(frame.offered && copying) {
                 frame.losses = frame.losses.saturating_add(1);
-                frame.retries = frame.retries.saturating_add(frame.went_first.into());
-                most_retries = most_retries.max(Some(frame.retries));
-                let blameless = report.crowded && !frame.went_first;
-                frame.body = frame.body.resent(!blameless);
-                if !blameless && endpoint.on_loss(frame.stamp, self.now) {
-                    self.counters.mark(Recovery::RailDamaging);
+                frame.awaits_verdict = frame.offered;
+                if !frame.offered {
+                    let blameless = report.crowded && !frame.went_first;
+                    charge(frame, blameless, endpoint, self.now, &mut self.counters);
                 }
+                most_retries = most_retries.max(Some(frame.retries));
             }
         });
         if outbound.has_work() {
             self.schedule_flush(channel);
         }
-        match most_retries {
-            Some(retries) if retries > self.config.max_retries => {
-                self.counters.mark(Recovery::RetryLimit);
-                return Err(Cause::RetryLimit(self.config.max_retries));
-            }
-            Some(_) => channel.timer.restart(),
-            None => {}
+        let Some(retries) = most_retries else {
+            return Ok(());
+        };
+        channel.timer.restart();
+        self.check_retries(retries)
+    }
+
+    /// An offered fragment also fails its CRC if the program changes it meanwhile. So its loss is
+    /// held against the link only before its resend, when the buffer can be read again.
+    pub(super) fn judge_offer(&mut self, channel: &mut Channel, index: usize) -> Result<(), Cause> {
+        let frame = channel.bulk_out.frame(index);
+        let unchanged = |frame: &Outgoing| {
+            (frame.content.bytes())
+                .is_ok_and(|bytes| Some(bytes.checksum(&self.checksum, 0)) == frame.crc)
+        };
+        if std::mem::take(&mut frame.awaits_verdict) && unchanged(frame) {
+            charge(
+                frame,
+                false,
+                &mut channel.endpoint,
+                self.now,
+                &mut self.counters,
+            );
+        }
+        self.check_retries(frame.retries)
+    }
+
+    fn check_retries(&mut self, retries: u32) -> Result<(), Cause> {
+        if retries > self.config.max_retries {
+            self.counters.mark(Recovery::RetryLimit);
+            return Err(Cause::RetryLimit(self.config.max_retries));
         }
         Ok(())
     }
@@ -243,7 +266,9 @@ impl<D: Datatype> Core<D> {
                 )
             }
         };
-        let body = body.pack().crowded(channel.replies.crowded);
+        let body = body
+            .pack()
+            .crowded(channel.messages_in.is_crowded() | channel.bulk_in.is_crowded());
         let (letterhead, bulk_ack) = (channel.letterhead(), channel.bulk_in.next());
         bml.send(&mut channel.endpoint, rail, payload.len(), |room, stamp| {
             let crc = Source::from(payload).copy_in(&self.control_checksum, room);
@@ -253,8 +278,7 @@ impl<D: Datatype> Core<D> {
         if !channel.endpoint.preferred().contains(rail) {
             return Ok(());
         }
-        channel.replies.crowded &=
-            channel.messages_in.has_waiting() || channel.bulk_in.has_waiting();
+
         channel.replies.bulk_owed = false;
         channel.replies.due = false;
         channel.on_frame_left();
@@ -267,5 +291,20 @@ impl<D: Datatype> Core<D> {
             channel.replies.probe_on |= rails;
             self.schedule_flush(channel);
         }
+    }
+}
+
+/// Counts a loss against a frame's retries and, unless it is `blameless`, against its rail.
+fn charge(
+    frame: &mut Outgoing,
+    blameless: bool,
+    endpoint: &mut Endpoint,
+    now: Time,
+    counters: &mut Counters,
+) {
+    frame.retries = frame.retries.saturating_add(frame.went_first.into());
+    frame.body = frame.body.resent(!blameless);
+    if !blameless && endpoint.on_loss(frame.stamp, now) {
+        counters.mark(Recovery::RailDamaging);
     }
 }

@@ -191,7 +191,6 @@ impl<D: Datatype> Core<D> {
             return;
         }
         channel.timer.on_heard();
-        channel.replies.crowded |= verdict == Verdict::Refused;
         self.counters.mark(match verdict {
             Verdict::Duplicate => Recovery::Duplicate,
             _ => Recovery::Refused,
@@ -234,6 +233,10 @@ impl<D: Datatype> Core<D> {
         is_next: bool,
     ) -> Result<Held, Verdict> {
         if !is_next && !self.hold_pool.has_room(channel.held_bytes, payload.len()) {
+            match header.body.unpack() {
+                Some(Body::Data { .. }) => channel.bulk_in.on_refused(header.sequence),
+                _ => channel.messages_in.on_refused(header.sequence),
+            }
             return Err(Verdict::Refused);
         }
         let mut held = Held {

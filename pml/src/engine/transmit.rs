@@ -194,6 +194,9 @@ impl<D: Datatype> Core<D> {
     ) -> Result<(), Halt> {
         let mut from = 0;
         while let Some(index) = channel.lane(lane).next_lost(from) {
+            if lane == Lane::Bulk {
+                self.judge_offer(channel, index).map_err(Halt::Failed)?;
+            }
             let frame = channel.lane(lane).frame(index);
             frame.body = frame.body.wanting_ack(true);
             frame.repeated = true;
