@@ -154,3 +154,11 @@ fn a_buffer_that_changes_under_rdma_is_not_blamed_on_the_link() {
         assert!(!totals.unreached().contains(&Recovery::BufferChanged));
     }
 }
+
+/// In this run, a receiver closes with many offers unfetched, on faultless rails.
+#[test]
+fn what_a_closing_receiver_drops_is_not_blamed_on_the_rail() {
+    let totals = intact_tests::sim::simulate(131_350..131_351, 1, false);
+    assert!(totals.failures.is_empty(), "{}", totals.failures[0]);
+    assert!(!totals.unreached().contains(&Recovery::RdmaWithheld));
+}

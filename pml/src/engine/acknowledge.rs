@@ -252,7 +252,8 @@ impl<D: Datatype> Core<D> {
                 (Body::Fail { code }, &[][..])
             }
             _ => {
-                let (seen, busy) = (seen[0], channel.replies.busy);
+                // Closing drops the fragments that were held, which is no rail's fault.
+                let (seen, busy) = (seen[0], channel.replies.busy || self.closing);
                 let payload = gaps.as_ref().map_or(&[][..], IntoBytes::as_bytes);
                 let copying = channel.rdma.paused_reviews > 0;
                 (

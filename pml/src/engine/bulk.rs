@@ -80,7 +80,6 @@ impl<D: Datatype> Core<D> {
         };
         if self.closing {
             // An acknowledgement would tell the sender that the bytes were delivered.
-            channel.replies.busy = true;
             return Ok(Err(Verdict::Refused));
         }
         Ok(Ok(distance))
