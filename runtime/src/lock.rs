@@ -335,7 +335,10 @@ mod loom_tests {
 
     #[test]
     fn loom_finds_no_race_between_the_program_and_the_repair_thread() {
-        loom::model(|| {
+        let mut model = loom::model::Builder::new();
+        // The mutex's stand-in spins, so without a bound the schedules never end.
+        model.preemption_bound = Some(3);
+        model.check(|| {
             let lock = Arc::new(Lock::new(0, true));
             let shared = lock.clone();
             let repair = loom::thread::spawn(move || {
