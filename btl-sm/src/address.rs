@@ -1,9 +1,13 @@
 //! How to find a process's segment through `/proc`, and to tell that it has ended.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io;
+use std::io::Write;
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use intact_btl::Card;
 use rustix::fs::{Mode, OFlags};
@@ -112,11 +116,28 @@ pub fn open_descriptor(pid: u32, fd: u32) -> io::Result<File> {
         return Err(Errno::NOENT.into());
     }
     let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
-    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
+    Ok(rustix::fs::open(path.as_ref(), flags, Mode::empty())?.into())
 }
 
-fn descriptor_path(pid: u32, fd: u32) -> String {
-    format!("/proc/{pid}/fd/{fd}")
+/// On the stack, since every peer is looked at twenty times a second.
+struct DescriptorPath {
+    bytes: [u8; 32],
+    len: usize,
+}
+
+impl AsRef<Path> for DescriptorPath {
+    fn as_ref(&self) -> &Path {
+        OsStr::from_bytes(&self.bytes[..self.len]).as_ref()
+    }
+}
+
+fn descriptor_path(pid: u32, fd: u32) -> DescriptorPath {
+    let mut text = io::Cursor::new([0; 32]);
+    write!(text, "/proc/{pid}/fd/{fd}").expect("two numbers of ten digits fit");
+    DescriptorPath {
+        len: text.position() as usize,
+        bytes: text.into_inner(),
+    }
 }
 
 fn file_id(metadata: &Metadata) -> FileId {
