@@ -51,16 +51,17 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run { words } => run::exec_mpirun(words).map(|never| match never {}),
-        Command::Env => exports::print(),
-        Command::Pingpong(options) => pingpong::run(&options),
+        Command::Env => exports::print().map(success),
+        Command::Pingpong(options) => pingpong::run(&options).map(success),
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("intact: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    outcome.unwrap_or_else(|error| {
+        eprintln!("intact: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn success((): ()) -> ExitCode {
+    ExitCode::SUCCESS
 }
 
 #[cfg(test)]
