@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use intact_btl::{Link, LinkId, MAX_RAILS, RdmaTuning, Time, Tuning};
+use intact_btl::{HEADER_BYTES, Link, LinkId, MAX_RAILS, RdmaTuning, Time, Tuning};
 
 use crate::health::{Health, Silence, Trouble};
 use crate::speed::Speed;
@@ -37,9 +37,12 @@ pub struct Review {
     pub silent: Rails,
 }
 
+/// The fields keep their order, so that a send's count is beside its number.
 #[derive(Debug)]
+#[repr(C)]
 struct Rail {
     transport: usize,
+    bytes_out: u64,
     last_sent: u32,
     link: Link,
     rdma: Option<RdmaTuning>,
@@ -69,8 +72,24 @@ impl fmt::Display for RailReport {
     }
 }
 
+/// What a rail has carried, with headers, resends and damaged frames.
+#[derive(Clone, Copy, Debug)]
+pub struct Traffic<'a> {
+    /// The transport's place in [`Bml::transports`](crate::Bml::transports).
+    pub transport: usize,
+    /// Its names.
+    pub link: &'a Link,
+    /// From the peer.
+    pub bytes_in: u64,
+    /// To the peer.
+    pub bytes_out: u64,
+}
+
 /// The rails to one peer: their counters, health and speed.
+///
+/// The fields keep their order, so that what an arrival touches lies together.
 #[derive(Debug)]
+#[repr(C)]
 pub struct Endpoint {
     rails: Vec<Rail>,
     /// The rails whose links are up.
@@ -78,10 +97,13 @@ pub struct Endpoint {
     /// The rails that get traffic: the best tier of the healthiest that there are.
     preferred: Rails,
     quickest: u8,
-    /// The latest number seen on each of the peer's rails, by the peer's index.
-    seen: [u32; MAX_RAILS],
     heard_beyond_first: bool,
     answered: bool,
+    /// The rail under test, which gets the traffic for as long as anything gets through on it.
+    pinned: Rails,
+    /// The latest number seen on each of the peer's rails, by the peer's index.
+    seen: [u32; MAX_RAILS],
+    bytes_in: [u64; MAX_RAILS],
     before_first: u32,
     last_tick: Time,
 }
@@ -95,6 +117,8 @@ impl Endpoint {
             preferred: Rails::default(),
             quickest: 0,
             seen: [peer_first.wrapping_sub(1); MAX_RAILS],
+            bytes_in: [0; MAX_RAILS],
+            pinned: Rails::default(),
             heard_beyond_first: false,
             answered: false,
             before_first: own_first.wrapping_sub(1),
@@ -112,6 +136,7 @@ impl Endpoint {
         self.rails
             .extend(links.into_iter().take(room).map(|link| Rail {
                 transport,
+                bytes_out: 0,
                 last_sent: self.before_first,
                 down: None,
                 health: Health::new(self.before_first),
@@ -133,8 +158,38 @@ impl Endpoint {
     }
 
     #[inline]
-    pub(crate) fn on_sent(&mut self, stamp: Stamp) {
-        self.rails[usize::from(stamp.rail)].last_sent = stamp.number;
+    pub(crate) fn on_sent(&mut self, stamp: Stamp, len: usize) {
+        let rail = &mut self.rails[usize::from(stamp.rail)];
+        rail.last_sent = stamp.number;
+        rail.bytes_out += (HEADER_BYTES + len) as u64;
+    }
+
+    /// Counts bytes that the peer is to take by put or get.
+    pub fn on_offered(&mut self, rail: u8, len: usize) {
+        self.rail(rail).bytes_out += len as u64;
+    }
+
+    /// Counts bytes that came, whole or not.
+    #[inline]
+    pub fn on_received(&mut self, rail: u8, len: usize) {
+        self.bytes_in[usize::from(rail) % MAX_RAILS] += len as u64;
+    }
+
+    /// What each rail has carried.
+    pub fn traffic(&self) -> impl Iterator<Item = Traffic<'_>> {
+        (self.rails.iter().zip(self.bytes_in)).map(|(rail, bytes_in)| Traffic {
+            transport: rail.transport,
+            link: &rail.link,
+            bytes_in,
+            bytes_out: rail.bytes_out,
+        })
+    }
+
+    /// Sends by `rail` whatever its tier and its losses, to test it. `None` ends that.
+    pub fn pin(&mut self, rail: Option<u8>) {
+        let known = rail.filter(|&rail| usize::from(rail) < self.rails.len());
+        self.pinned = known.into_iter().collect();
+        self.choose();
     }
 
     fn rail(&mut self, index: u8) -> &mut Rail {
@@ -159,6 +214,10 @@ impl Endpoint {
     fn choose(&mut self) {
         self.carrying = self.select(|rail| rail.down.is_none());
         let usable = self.healthy().or(self.audible()).or(self.carrying);
+        let under_test = self.pinned.into_iter();
+        let under_test: Rails =
+            (under_test.filter(|&rail| self.audible().contains(rail))).collect();
+        let usable = under_test.or(usable);
         let tier = usable.into_iter().map(|rail| self.tuning(rail).tier).min();
         self.preferred = usable
             .into_iter()

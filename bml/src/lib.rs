@@ -10,7 +10,7 @@ mod rails;
 mod rdma;
 mod speed;
 
-pub use endpoint::{Arrival, Endpoint, RailReport, Review, Stamp};
+pub use endpoint::{Arrival, Endpoint, RailReport, Review, Stamp, Traffic};
 pub use rails::Rails;
 pub use rdma::Registered;
 
@@ -105,7 +105,7 @@ impl<T: Transport> Bml<T> {
             #[inline(always)]
             move |room| fill(room, stamp),
         )?;
-        endpoint.on_sent(stamp);
+        endpoint.on_sent(stamp, len);
         Ok(stamp)
     }
 
@@ -119,7 +119,7 @@ impl<T: Transport> Bml<T> {
     ) -> Result<Stamp, Full> {
         let (transport, link, stamp) = endpoint.route(rail);
         self.transports[transport].send_from(link, payload, || seal(stamp))?;
-        endpoint.on_sent(stamp);
+        endpoint.on_sent(stamp, payload.len());
         Ok(stamp)
     }
 

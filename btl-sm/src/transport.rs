@@ -322,6 +322,7 @@ impl Transport for SharedMemory {
         Ok(vec![Link {
             id: link,
             label: NAME.into(),
+            interfaces: None,
             tuning: TUNING,
         }])
     }

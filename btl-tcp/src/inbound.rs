@@ -207,10 +207,7 @@ fn header(frame: &[u8]) -> RawHeader {
 
 #[cold]
 fn lost_framing() -> io::Error {
-    io::Error::new(
-        io::ErrorKind::InvalidData,
-        "the stream's framing was damaged",
-    )
+    io::Error::new(io::ErrorKind::InvalidData, intact_btl::DAMAGED_FRAMING)
 }
 
 /// The part of a payload that is still in the stream.

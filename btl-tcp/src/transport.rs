@@ -249,6 +249,7 @@ fn describe(number: usize, ours: &Listener, theirs: &Listener, fit: Fit) -> inta
             theirs.interface.escape_debug(),
             theirs.ip
         ),
+        interfaces: Some((ours.interface.clone(), theirs.interface.clone())),
         tuning: Tuning {
             bandwidth: megabits.map_or(TUNING.bandwidth, |speed| u64::from(speed) * 1_000_000 / 8),
             latency: match fit {

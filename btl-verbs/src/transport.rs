@@ -131,6 +131,7 @@ impl Verbs {
         Link {
             id: LinkId(link.index),
             label: format!("{NAME} {} -> {far}", port.address.name),
+            interfaces: Some((port.address.name.clone(), link.far.name.clone())),
             tuning: Tuning {
                 tier: 2,
                 latency: Duration::from_micros(2),

@@ -36,6 +36,8 @@ pub struct Card {
     pub checksum: String,
     /// The eager credit that each peer starts with.
     pub first_credit: u32,
+    /// Whether it runs with the `faults` setting, so that its peers blame no hardware.
+    pub injects_faults: bool,
     /// Each transport's name and address.
     pub addresses: Vec<(String, Vec<u8>)>,
 }

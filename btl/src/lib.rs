@@ -21,6 +21,6 @@ pub use rdma::{
     Access, Fence, NotStarted, RdmaDone, RdmaTuning, Registration, RegistrationCounts, Remote,
 };
 pub use transport::{
-    Backlog, ConnectError, Event, Full, Link, LinkId, MAX_RAILS, PeerId, RailId, Time, Transport,
-    Tuning,
+    Backlog, ConnectError, DAMAGED_FRAMING, Event, Full, Link, LinkId, MAX_RAILS, PeerId, RailId,
+    Time, Transport, Tuning,
 };

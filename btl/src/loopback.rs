@@ -92,6 +92,7 @@ impl Transport for Loopback {
         Ok(vec![Link {
             id: LinkId(0),
             label: NAME.into(),
+            interfaces: None,
             tuning: TUNING,
         }])
     }

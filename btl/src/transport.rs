@@ -39,6 +39,8 @@ pub struct Link {
     pub id: LinkId,
     /// What error messages call it, starting with the transport's name.
     pub label: String,
+    /// This end's network interface and the peer's, if it has any.
+    pub interfaces: Option<(String, String)>,
     /// How to use it well.
     pub tuning: Tuning,
 }
@@ -93,6 +95,9 @@ pub enum ConnectError {
     #[error("{0}")]
     Failed(String),
 }
+
+/// The reason for an [`Event::Down`] that shows damage to what the peer sent.
+pub const DAMAGED_FRAMING: &str = "the stream's framing was damaged";
 
 /// News other than frames.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -14,6 +14,11 @@ int error_class(int engine_code)
     case INTACT_ERR_TRUNCATED:
         return MPI_ERR_TRUNCATE;
     case INTACT_ERR_PEER:
+        /* The usual error handler stops the job at once. */
+        if (engine != NULL) {
+            intact_record_failure(engine);
+        }
+        return MPI_ERR_OTHER;
     case INTACT_ERR_SETTING:
         return MPI_ERR_OTHER;
     case INTACT_ERR_RESOURCE:

@@ -146,4 +146,13 @@ void intact_cache_registrations(bool enable);
 /* Prints pending operations and the state of each peer on stderr. */
 void intact_dump(intact_engine *engine);
 
+/* Writes out the records if a peer has newly failed. It waits for that, but not for long. */
+void intact_record_failure(intact_engine *engine);
+
+/* Sends to the peer by one rail, or as usual if it has no such rail. Returns how many it has. */
+unsigned intact_pin_rail(intact_engine *engine, intact_peer peer, int rail);
+
+/* Lends `take` the totals of every route, as lines of records. */
+void intact_route_totals(intact_engine *engine, void (*take)(const char *lines, size_t length));
+
 #endif

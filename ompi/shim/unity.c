@@ -1,5 +1,6 @@
 /* The component as one translation unit, so that any compiler inlines across its files. */
 #include "abi.c"
+#include "check.c"
 #include "comm.c"
 #include "component.c"
 #include "coverage.c"

@@ -5,6 +5,7 @@
 //! out of an `extern "C"` function: it prints its message and stops the process.
 #![allow(unsafe_code)]
 
+mod check;
 mod codes;
 mod lifecycle;
 mod memory;

@@ -6,7 +6,7 @@ use std::slice;
 
 use intact_btl::PeerId;
 use intact_pml::CardRefused;
-use intact_runtime::{Node, Place, Threads, say};
+use intact_runtime::{Node, Place, Threads};
 
 use crate::codes::{OK, PEER, RESOURCE, SETTING, fail};
 use crate::types::{ANY_PEER, Engine, Options};
@@ -99,9 +99,12 @@ extern "C" fn intact_free(engine: Option<Box<Engine>>) {
 
 #[unsafe(no_mangle)]
 extern "C" fn intact_dump(engine: &Engine) {
-    let mut text = String::new();
-    _ = engine.node.lock().engine.dump(&mut text);
-    say(text.trim_end());
+    engine.node.lock().print_state();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn intact_record_failure(engine: &Engine) {
+    engine.node.record_failure();
 }
 
 /// # Safety

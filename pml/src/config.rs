@@ -48,6 +48,8 @@ pub struct Config {
     pub max_announcements: usize,
     /// Processes known to this one.
     pub max_peers: usize,
+    /// Whether its transports inject faults.
+    pub injects_faults: bool,
 }
 
 impl Default for Config {
@@ -67,6 +69,7 @@ impl Default for Config {
             max_requests: 1 << 22,
             max_announcements: 1 << 20,
             max_peers: 1 << 22,
+            injects_faults: false,
         }
     }
 }

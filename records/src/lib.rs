@@ -77,7 +77,7 @@ pub struct Fault {
     pub direction: Direction,
     /// The rank at the other end.
     pub peer_rank: u32,
-    /// How often the frame had failed before, as far as the writer knows.
+    /// How often the frame has been resent. Its receiver knows only whether it was, and says 0 or 1.
     pub retries: u32,
     /// One of the two processes ran with the `faults` setting, so this is no evidence against
     /// hardware.
@@ -140,7 +140,7 @@ pub enum Kind {
     DamagedMemory,
     /// `in`: frames were missing, and no damaged header accounts for them.
     Lost,
-    /// `either`: a rail broke, fell silent or failed a put or get. Both ends may count one outage,
+    /// `either`: a rail broke or fell silent. Both ends may count one outage,
     /// and a peer that is killed can cause one.
     RailDown,
     /// `out`: a frame went again. It is the sender's view of a fault that is counted elsewhere.

@@ -8,6 +8,9 @@ use std::time::{Duration, Instant};
 use intact_btl::{Faulty, Time};
 use intact_pml::{Datatype, Engine};
 
+use crate::dump_signal::DumpRequests;
+use crate::records::Recorder;
+use crate::say;
 use crate::transports::AnyTransport;
 
 const TICK: Duration = Duration::from_micros(100);
@@ -30,10 +33,17 @@ pub struct Driver<D> {
     next_tick: Time,
     /// Tells the repair thread that the program is keeping the timers going.
     ticked: Arc<AtomicBool>,
+    recorder: Box<Recorder>,
+    dump_requests: Option<DumpRequests>,
 }
 
 impl<D: Datatype> Driver<D> {
-    pub(crate) fn new(engine: LiveEngine<D>, ticked: Arc<AtomicBool>) -> Self {
+    pub(crate) fn new(
+        engine: LiveEngine<D>,
+        ticked: Arc<AtomicBool>,
+        recorder: Recorder,
+        dump_requests: Option<DumpRequests>,
+    ) -> Self {
         Self {
             engine,
             polls_until_clock: 1,
@@ -41,6 +51,8 @@ impl<D: Datatype> Driver<D> {
             started: Instant::now(),
             next_tick: Time::ZERO,
             ticked,
+            recorder: Box::new(recorder),
+            dump_requests,
         }
     }
 
@@ -79,12 +91,42 @@ impl<D: Datatype> Driver<D> {
             self.next_tick = now + TICK;
             self.ticked.store(true, Relaxed);
             self.engine.tick(now);
+            self.inform_operator(now);
         }
     }
 
     pub(crate) fn repair(&mut self) -> bool {
         // The program's next call should look at the clock, however seldom it calls.
         self.polls_until_clock = 1;
-        self.engine.repair(self.started.elapsed())
+        let now = self.started.elapsed();
+        let moved = self.engine.repair(now);
+        self.inform_operator(now);
+        moved
+    }
+
+    fn inform_operator(&mut self, now: Time) {
+        self.recorder.tick(&mut self.engine, now);
+        if self.dump_requests.as_mut().is_some_and(DumpRequests::take) {
+            self.print_state();
+        }
+    }
+
+    /// Prints the pending operations and the state of the rails on stderr.
+    #[cold]
+    pub fn print_state(&self) {
+        let mut text = String::new();
+        _ = self.engine.dump(&mut text);
+        say(text.trim_end());
+    }
+
+    /// The totals of every route as lines of records, whether or not `report_dir` is set.
+    pub fn route_totals(&mut self) -> Vec<u8> {
+        self.recorder.all_totals(&mut self.engine)
+    }
+
+    /// Hands the writer all that it has not had.
+    pub(crate) fn record_all(&mut self) {
+        self.recorder
+            .flush(&mut self.engine, self.started.elapsed());
     }
 }

@@ -4,14 +4,18 @@
 
 mod driver;
 #[allow(unsafe_code)]
+mod dump_signal;
+#[allow(unsafe_code)]
 mod lock;
 mod node;
+mod records;
 mod repair;
 pub mod settings;
 mod totals;
 mod transports;
 
 pub use driver::{Driver, LiveEngine};
+pub use dump_signal::DumpSignal;
 pub use lock::Guard;
 pub use node::{Node, Place, StartError, Threads};
 pub use totals::Totals;

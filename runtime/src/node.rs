@@ -2,7 +2,8 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use intact_btl::{Identity, Transport};
 use intact_crc::Algorithm;
@@ -10,6 +11,7 @@ use intact_pml::{Config, Datatype, Engine, Error};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::lock::{Guard, Lock};
+use crate::records::{self, Writer};
 use crate::repair::RepairThread;
 use crate::settings::Settings;
 use crate::{Driver, Totals, say, transports};
@@ -72,6 +74,9 @@ pub enum StartError {
 pub struct Node<D> {
     _repair: RepairThread,
     driver: Arc<Lock<Driver<D>>>,
+    writer: Option<Writer>,
+    /// How many peers had failed when the records were last brought up to date for that.
+    recorded_failures: AtomicUsize,
     card: Vec<u8>,
     place: Place,
     settings: Settings,
@@ -100,22 +105,25 @@ impl<D: Datatype + Send + 'static> Node<D> {
             peer_timeout: settings.peer_timeout,
             memory_budget: settings.memory_budget,
             job_size: place.size,
+            injects_faults: settings.faults.is_some(),
             ..Config::default()
         };
-        let mut token = [0; 8];
-        getrandom(&mut token, GetRandomFlags::empty())
-            .map_err(|error| StartError::System("get a random token", error.into()))?;
+        // The token lets a process into the job, so the records get a name of their own.
+        let (recorder, writer) = records::start(&settings, &identity, random()?);
+        let dump_requests = (settings.dump_signal).and_then(|signal| signal.listen(&identity));
         let transports = transports::open(&settings, place.rank)?;
-        let engine = Engine::new(config, identity, u64::from_le_bytes(token), transports);
+        let engine = Engine::new(config, identity, random()?, transports);
         let card = engine.card().encode();
         let ticked = Arc::new(AtomicBool::new(false));
-        let driver = Driver::new(engine, ticked.clone());
+        let driver = Driver::new(engine, ticked.clone(), recorder, dump_requests);
         let driver = Arc::new(Lock::new(driver, threads.one_at_a_time));
         let repair = RepairThread::spawn(driver.clone(), ticked)
             .map_err(|error| StartError::System("start the repair thread", error))?;
         Ok(Self {
             _repair: repair,
             driver,
+            writer,
+            recorded_failures: AtomicUsize::new(0),
             card,
             place,
             settings,
@@ -191,8 +199,31 @@ impl<D: Datatype + Send + 'static> Node<D> {
                 driver.engine.poll_closed()
             });
             if let Some(result) = closed.flatten() {
+                self.write_records();
                 return result;
             }
         }
     }
+
+    /// Writes out the records if a peer has newly failed, since the job may now be stopped.
+    pub fn record_failure(&self) {
+        let failures = self.lock().engine.failed_peers();
+        if self.recorded_failures.swap(failures, Relaxed) != failures {
+            self.write_records();
+        }
+    }
+
+    fn write_records(&self) {
+        self.lock().record_all();
+        if let Some(writer) = &self.writer {
+            writer.wait();
+        }
+    }
+}
+
+fn random() -> Result<u64, StartError> {
+    let mut bytes = [0; 8];
+    getrandom(&mut bytes, GetRandomFlags::empty())
+        .map_err(|error| StartError::System("get a random token", error.into()))?;
+    Ok(u64::from_le_bytes(bytes))
 }

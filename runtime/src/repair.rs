@@ -83,7 +83,7 @@ fn run<D: Datatype>(driver: &Lock<Driver<D>>, ticked: &AtomicBool, stop: &Atomic
 
 /// A thread inherits its creator's mask, so the program's signal handlers never run on ours.
 #[allow(unsafe_code)]
-fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
+pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `before`. Neither
     // can fail with these arguments.

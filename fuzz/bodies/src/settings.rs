@@ -85,6 +85,10 @@ fn check_value(settings: &mut Settings, definition: &Definition, value: &[u8]) -
     let accepted = settings.set(name, value).is_ok();
     assert_eq!(accepted, resolved.is_ok());
     assert_eq!(shouted.set(&shout(name), &shout(value)).is_ok(), accepted);
+    // Only the name of a folder keeps its case.
+    if name == "report_dir" {
+        shouted.report_dir.clone_from(&settings.report_dir);
+    }
     assert_eq!(shouted, *settings);
     if !accepted {
         assert_eq!(*settings, before);

@@ -137,6 +137,7 @@ impl Letterhead {
 pub(crate) struct Channel {
     pub peer: PeerId,
     pub identity: Identity,
+    pub peer_injects_faults: bool,
     pub endpoint: Endpoint,
     /// Names the path in errors, if no rail could be made.
     pub last_transport_tried: &'static str,
@@ -192,6 +193,7 @@ impl Channel {
         Self {
             peer,
             identity: other.identity.clone(),
+            peer_injects_faults: other.injects_faults,
             endpoint: Endpoint::new(ours, theirs),
             last_transport_tried: "any transport",
             ended: None,

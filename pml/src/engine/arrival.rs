@@ -1,7 +1,7 @@
 //! A frame arrives: its header is verified, and the message lane takes its frames in order.
 
 use intact_bml::{Arrival, Rails, is_after};
-use intact_btl::{Flow, Frame, MAX_RAILS, Payload};
+use intact_btl::{Flow, Frame, HEADER_BYTES, MAX_RAILS, Payload};
 use intact_mem::{Handle, Source};
 use zerocopy::IntoBytes;
 
@@ -37,6 +37,7 @@ impl<D: Datatype> Core<D> {
     #[inline(always)]
     pub(super) fn on_frame(&mut self, channel: &mut Channel, frame: Frame<'_>) -> Flow {
         let rail = frame.rail.index;
+        (channel.endpoint).on_received(rail, HEADER_BYTES + frame.payload.len());
         let header = (channel.incoming_seal).open(frame.header, frame.payload.len());
         self.flow = Flow::Continue;
         match header {
@@ -55,6 +56,7 @@ impl<D: Datatype> Core<D> {
     #[cold]
     fn on_unreadable(&mut self, channel: &mut Channel, rail: u8) {
         self.counters.mark(Recovery::DamagedHeader);
+        self.journal.on_damaged_header(channel.peer, rail);
         channel.timer.damage_run = channel.timer.damage_run.saturating_add(1);
         if channel.timer.damage_run <= PROMPT_PROBES && channel.ended.is_none() {
             self.schedule_probes(channel, Rails::only(rail));
@@ -66,6 +68,7 @@ impl<D: Datatype> Core<D> {
     #[cold]
     fn on_damaged_status(&mut self, channel: &mut Channel, rail: u8, probe: bool) {
         self.counters.mark(Recovery::DamagedStatus);
+        self.journal.on_damaged_payload(channel.peer, rail, false);
         channel.timer.damage_run = channel.timer.damage_run.saturating_add(1);
         let prompt = channel.timer.damage_run < PROMPT_PROBES + MAX_RAILS as u32;
         // A probe draws its answer and no more, so that damage never multiplies frames.
@@ -99,6 +102,7 @@ impl<D: Datatype> Core<D> {
         channel.replies.last_heard_on = rail;
         if channel.endpoint.on_arrival(header.stamp) == Arrival::AfterGap {
             self.counters.mark(Recovery::Gap);
+            self.journal.on_gap(channel.peer, rail);
             self.schedule_status(channel);
         }
         // Credit wraps within seconds, so that of a header which was long on its way is nonsense.
@@ -124,6 +128,9 @@ impl<D: Datatype> Core<D> {
         header: Header,
         payload: Payload<'_>,
     ) -> Result<(), Cause> {
+        if header.body.is_resent() {
+            self.journal.on_resend_seen(channel.peer, &header);
+        }
         let verdict = match header.body.unpack().ok_or(Violation::Malformed)? {
             Body::Status { probe, .. } => {
                 if self.on_status(channel, &header, payload)? {
@@ -168,7 +175,7 @@ impl<D: Datatype> Core<D> {
     #[inline(always)]
     fn on_verdict(&mut self, channel: &mut Channel, body: PackedBody, verdict: Verdict) {
         if verdict != Verdict::Taken {
-            return self.on_not_taken(channel, verdict);
+            return self.on_not_taken(channel, verdict, body.is_resent());
         }
         channel.timer.on_heard();
         channel.replies.message_owed = true;
@@ -184,10 +191,12 @@ impl<D: Datatype> Core<D> {
 
     /// The STATUS that this sends is a NACK: it shows the frame as seen on its rail, and missing.
     #[cold]
-    fn on_not_taken(&mut self, channel: &mut Channel, verdict: Verdict) {
+    fn on_not_taken(&mut self, channel: &mut Channel, verdict: Verdict, resent: bool) {
         self.schedule_status(channel);
         if verdict == Verdict::Damaged {
             self.counters.mark(Recovery::DamagedPayload);
+            let rail = channel.replies.last_heard_on;
+            self.journal.on_damaged_payload(channel.peer, rail, resent);
             return;
         }
         channel.timer.on_heard();

@@ -1,13 +1,10 @@
 //! An engine's state, for people and for tests.
 
-use std::fmt::{self, Write};
-
-use intact_bml::RailReport;
-use intact_btl::{PeerId, Transport};
+use intact_bml::{RailReport, Traffic};
+use intact_btl::{Identity, PeerId, Transport};
 
 use super::Engine;
-use crate::request::ReceiveStage;
-use crate::{Counters, Datatype};
+use crate::{Counters, Datatype, Journal};
 
 /// What an engine holds. All is zero once every message is received and acknowledged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,7 +31,63 @@ pub struct Usage {
     pub held_bytes: usize,
 }
 
+/// One rail to one peer, and what it has carried.
+#[derive(Clone, Copy, Debug)]
+pub struct RailTraffic<'a> {
+    /// Who is at the other end.
+    pub peer: PeerId,
+    /// Likewise, for people.
+    pub identity: &'a Identity,
+    /// Which of the rails to that peer it is.
+    pub rail: u8,
+    /// The transport's name.
+    pub transport: &'static str,
+    /// Whether either end injects faults.
+    pub injected: bool,
+    /// Its link and its bytes.
+    pub traffic: Traffic<'a>,
+}
+
 impl<T: Transport, D: Datatype> Engine<T, D> {
+    /// The faults that have yet to be collected.
+    #[inline]
+    pub fn journal(&mut self) -> &mut Journal {
+        &mut self.core.journal
+    }
+
+    /// Every rail that there has been. Their order stays, and new ones come last.
+    pub fn traffic(&self) -> impl Iterator<Item = RailTraffic<'_>> {
+        self.peers.channels().flat_map(move |channel| {
+            (0..)
+                .zip(channel.endpoint.traffic())
+                .map(move |(rail, traffic)| RailTraffic {
+                    peer: channel.peer,
+                    identity: &channel.identity,
+                    rail,
+                    transport: self.transports()[traffic.transport].name(),
+                    injected: self.core.card.injects_faults || channel.peer_injects_faults,
+                    traffic,
+                })
+        })
+    }
+
+    /// How many peers have ended other than in good order.
+    pub fn failed_peers(&self) -> usize {
+        self.peers
+            .channels()
+            .filter(|channel| channel.has_failed())
+            .count()
+    }
+
+    /// Sends to `peer` by one rail, to test it, or as usual again. Returns how many rails there are.
+    pub fn pin_rail(&mut self, peer: PeerId, rail: Option<u8>) -> usize {
+        let channel = self.peers.open(peer, &mut self.bml, &mut self.core);
+        channel.map_or(0, |channel| {
+            channel.endpoint.pin(rail);
+            channel.endpoint.all().len()
+        })
+    }
+
     /// What it has done so far.
     pub fn counters(&self) -> &Counters {
         &self.core.counters
@@ -74,69 +127,5 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             copied_bytes: core.copy_pool.lent(),
             held_bytes: core.hold_pool.lent(),
         }
-    }
-
-    /// Describes its peers, and the first of its pending operations, a line each.
-    pub fn dump(&self, out: &mut impl Write) -> fmt::Result {
-        const MOST: usize = 100;
-        let core = &self.core;
-        let name = |peer| {
-            let channel = self.peers.channels().find(|channel| channel.peer == peer);
-            channel.map_or(String::new(), |channel| channel.identity.to_string())
-        };
-        writeln!(out, "{}: {:?}", core.card.identity, self.usage())?;
-        for channel in self.peers.channels() {
-            let (messages, bulk) = (channel.messages_out.len(), channel.bulk_out.len());
-            let peer = &channel.identity;
-            write!(
-                out,
-                "  {peer}: {messages} messages and {bulk} fragments unacknowledged"
-            )?;
-            for rail in channel.endpoint.report() {
-                write!(out, "; {rail}")?;
-            }
-            match &channel.ended {
-                Some(error) => writeln!(out, "; ended: {}", error.cause)?,
-                None => writeln!(out)?,
-            }
-        }
-        for (_, send) in core.sends.iter().take(MOST) {
-            let (to, len) = (send.envelope, send.buffer.len());
-            writeln!(
-                out,
-                "  send to {}, context {}, tag {}: {:?}, {} of {len} bytes cut",
-                name(to.peer),
-                to.context,
-                to.tag,
-                send.stage,
-                send.next
-            )?;
-        }
-        for (_, receive) in core.receives.iter().take(MOST) {
-            write!(out, "  receive of {} bytes ", receive.buffer.capacity())?;
-            match receive.stage {
-                ReceiveStage::Posted(from) => writeln!(
-                    out,
-                    "from {}, context {}, tag {}: not matched",
-                    from.peer.map_or("any rank".to_owned(), name),
-                    from.context,
-                    from.tag.map_or("any".to_owned(), |tag| tag.to_string())
-                )?,
-                ReceiveStage::Matched(peer) => writeln!(out, "from {}: matched", name(peer))?,
-                ReceiveStage::Deferred => writeln!(out, "has arrived")?,
-            }
-        }
-        for (_, message) in core.unexpected.iter().take(MOST) {
-            let from = message.envelope;
-            writeln!(
-                out,
-                "  unexpected message of {} bytes from {}, context {}, tag {}",
-                message.status().length,
-                name(from.peer),
-                from.context,
-                from.tag
-            )?;
-        }
-        Ok(())
     }
 }

@@ -7,6 +7,7 @@
 mod acknowledge;
 mod arrival;
 mod bulk;
+mod dump;
 mod inspect;
 mod peers;
 mod rdma;
@@ -25,7 +26,7 @@ use intact_crc::{Algorithm, Checksum};
 use intact_mem::{FragmentPool, FreeList, Handle};
 use rustc_hash::FxHashMap;
 
-pub use inspect::Usage;
+pub use inspect::{RailTraffic, Usage};
 use peers::Peers;
 pub(crate) use rdma::Direction;
 use rdma::RdmaFragment;
@@ -35,7 +36,7 @@ use crate::credit::Budget;
 use crate::matching::{PostedReceives, UnexpectedMessages};
 use crate::request::{Receive, Send, Transfer, Unexpected};
 use crate::wire::{PackedBody, WINDOW};
-use crate::{Completion, Config, Counters, Datatype, PeerError};
+use crate::{Completion, Config, Counters, Datatype, Journal, PeerError};
 
 /// Sends and receives checked messages over transports of type `T`, with datatypes of type `D`.
 #[derive(Debug)]
@@ -97,6 +98,7 @@ struct Core<D> {
     undelivered: Option<Arc<PeerError>>,
     closed_peers: usize,
     counters: Counters,
+    journal: Box<Journal>,
 }
 
 impl<T: Transport, D: Datatype> Engine<T, D> {
@@ -109,6 +111,7 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             token,
             checksum: config.checksum.name().to_owned(),
             first_credit: budget.first_credit(),
+            injects_faults: config.injects_faults,
             addresses: Vec::new(),
         };
         let bml = Bml::new(transports, &mut card);
@@ -144,6 +147,7 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             undelivered: None,
             closed_peers: 0,
             counters: Counters::default(),
+            journal: Box::default(),
             config,
         };
         Self {

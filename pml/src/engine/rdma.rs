@@ -162,6 +162,7 @@ impl<D: Datatype> Core<D> {
         });
         if let Ok(stamp) = sent {
             frame.offered = true;
+            channel.endpoint.on_offered(rail, bytes.len());
             channel.on_transmitted(Lane::Bulk, index, stamp);
         }
         Some(sent.is_ok())
@@ -467,6 +468,13 @@ impl<D: Datatype> Core<D> {
                 ..
             } => {
                 let placed = self.verify(channel, data, offset, offer, moved);
+                if moved {
+                    (channel.endpoint).on_received(fragment.rail, offer.length.get() as usize);
+                }
+                if moved && placed.is_none() {
+                    let (peer, rail) = (channel.peer, fragment.rail);
+                    (self.journal).on_bad_transfer(peer, rail, fragment.sequence, data.is_resent());
+                }
                 channel.bulk_in.replace(fragment.sequence, placed);
                 self.schedule_status(channel);
                 self.drain_bulk(channel)?;

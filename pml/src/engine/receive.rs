@@ -279,7 +279,10 @@ impl<D: Datatype> Core<D> {
                     buffer.capacity(),
                 );
             }
-            Landing::Damaged => Fault::LocalMemory,
+            Landing::Damaged => {
+                (self.journal).on_damaged_memory(channel.peer, channel.endpoint.quickest());
+                Fault::LocalMemory
+            }
             Landing::Unpackable => Fault::Datatype,
         };
         Completion::bare(cookie, Err(self.blame(channel, fault)))

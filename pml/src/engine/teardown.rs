@@ -68,6 +68,7 @@ impl<D: Datatype> Core<D> {
         if !matches!(cause, Cause::Gone | Cause::GaveUp(_)) {
             self.schedule_status(channel);
         }
+        (self.journal).on_end(channel.peer, channel.endpoint.quickest(), &cause);
         let failure = channel.blame(&self.card.identity, cause);
         channel.ended = Some(failure.clone());
         let error = Error::Peer(failure.clone());

@@ -62,6 +62,7 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
         match event {
             Event::Down(_, reason) => {
                 core.counters.mark(Recovery::RailDown);
+                core.journal.on_down(peer, index, &reason);
                 channel.endpoint.on_down(index, reason, core.now);
                 core.recall(channel, index);
             }
@@ -130,6 +131,7 @@ impl<D: Datatype> Core<D> {
         for rail in review.silent {
             if self.recall(channel, rail) {
                 self.counters.mark(Recovery::RailSilent);
+                self.journal.on_silent(channel.peer, rail);
             }
         }
         // While the program computes, nobody waits on a peer that is owed nothing.

@@ -201,6 +201,7 @@ impl<D: Datatype> Core<D> {
             frame.body = frame.body.wanting_ack(true);
             frame.repeated = true;
             let (len, failed_on, retries) = (frame.content.len(), frame.stamp.rail, frame.retries);
+            let makes_up_for_a_fault = frame.body.is_resent();
             let same_rail = frame.offered && frame.losses < Outgoing::LOSSES_BEFORE_DETOUR;
             let rails = if same_rail && channel.endpoint.preferred().contains(failed_on) {
                 Rails::only(failed_on)
@@ -210,6 +211,9 @@ impl<D: Datatype> Core<D> {
             let rail = channel.endpoint.soonest(rails, len);
             self.transmit(bml, channel, lane, index, rail)?;
             self.counters.mark(Recovery::Resent);
+            if makes_up_for_a_fault {
+                self.journal.on_resent(channel.peer, failed_on, retries);
+            }
             *moved = true;
             from = index + 1;
         }

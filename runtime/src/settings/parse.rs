@@ -2,6 +2,7 @@
 
 use std::num::IntErrorKind;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -47,6 +48,14 @@ pub fn faults(text: &str) -> Result<Option<FaultPlan>, String> {
     }
     let plan = text.parse::<FaultPlan>();
     plan.map(Some).map_err(|error| error.to_string())
+}
+
+/// This one takes the text in the case in which it was written.
+pub fn folder(text: &str) -> Result<Option<PathBuf>, String> {
+    if text.contains('\0') {
+        return Err("it holds a NUL character".into());
+    }
+    Ok((!text.eq_ignore_ascii_case("off")).then(|| text.into()))
 }
 
 /// Items between commas, or the word that stands for an `empty` list.

@@ -1,6 +1,7 @@
 //! Every setting, defined once. To add one, add an entry here and a row to `docs/settings.md`.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use intact_btl::FaultPlan;
@@ -10,6 +11,7 @@ use intact_pml::Rendezvous;
 
 use super::parse::{self, GIB, KIB, MIB};
 use super::{Definition, Transports};
+use crate::DumpSignal;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -49,7 +51,7 @@ macro_rules! settings {
         impl Default for Settings {
             fn default() -> Self {
                 Self {
-                    $($name: read($parse, $default).expect("a setting accepts its default"),)*
+                    $($name: read(stringify!($name), $parse, $default).expect("a setting accepts its default"),)*
                 }
             }
         }
@@ -60,13 +62,18 @@ macro_rules! settings {
             default: $default,
             help: $help,
             accepts: $accepts,
-            store: |settings, text| read($parse, text).map(|value| settings.$name = value),
+            store: |settings, text| {
+                read(stringify!($name), $parse, text).map(|value| settings.$name = value)
+            },
         },)*];
     };
 }
 
-/// Runs a parser, which need not think of case.
-fn read<T>(parse: fn(&str) -> Result<T, String>, text: &str) -> Result<T, String> {
+/// Runs a parser, which need not think of case unless it reads the name of a folder.
+fn read<T>(name: &str, parse: fn(&str) -> Result<T, String>, text: &str) -> Result<T, String> {
+    if name.ends_with("_dir") {
+        return parse(text);
+    }
     parse(&text.to_ascii_lowercase())
 }
 
@@ -184,6 +191,19 @@ settings! {
         accepts: "off, or chances per frame from 0 to 1 and a seed, such as \
                   corrupt=0.01,drop=0.001,duplicate=0.001,reorder=0.01,seed=7",
         parse: parse::faults,
+    }
+    report_dir: Option<PathBuf> {
+        default: "off",
+        help: "The folder in which each process records faults and traffic, for intact report. \
+               It is made if it is missing.",
+        accepts: "off, or a folder such as /var/log/intact",
+        parse: parse::folder,
+    }
+    dump_signal: Option<DumpSignal> {
+        default: "off",
+        help: "The signal on which a process prints its pending operations and its rails.",
+        accepts: "off, USR1 or USR2",
+        parse: DumpSignal::parse,
     }
     summary: bool {
         default: "on",

@@ -75,6 +75,17 @@ fn words_ignore_case_and_stray_spaces() {
 }
 
 #[test]
+fn a_folder_keeps_its_case_and_a_signal_does_not() {
+    let folder = with("report_dir", " /Logs/Job 1 ").report_dir;
+    assert_eq!(folder, Some("/Logs/Job 1".into()));
+    assert_eq!(with("report_dir", "OFF").report_dir, None);
+    for name in ["USR2", "sigusr2", "SIGUSR2"] {
+        let signal = with("dump_signal", name).dump_signal;
+        assert_eq!(signal, Some(crate::DumpSignal::User2));
+    }
+}
+
+#[test]
 fn transport_lists() {
     for (text, used, named) in [
         ("auto", true, false),

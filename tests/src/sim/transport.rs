@@ -76,6 +76,7 @@ impl Transport for Adapter {
             Link {
                 id: LinkId(out as u32),
                 label: format!("sim{rail}"),
+                interfaces: None,
                 tuning: network.rails[rail].tuning,
             }
         });

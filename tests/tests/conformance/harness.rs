@@ -103,6 +103,7 @@ impl<T: Transport> Node<T> {
             token: fresh_token(),
             checksum: Algorithm::Crc32c.name().into(),
             first_credit: 0,
+            injects_faults: false,
             addresses: vec![(transport.name().into(), transport.address())],
         };
         transport.introduce(&card);

@@ -90,6 +90,7 @@ impl Transport for Scripted {
             Link {
                 id: LinkId(self.links.len() as u32 - 1),
                 label: format!("{NAME} {index}"),
+                interfaces: None,
                 tuning: Tuning {
                     tier: index / 2,
                     ..TUNING

@@ -1,0 +1,19 @@
+//! What `intact check` needs beyond MPI.
+
+use std::ffi::{c_int, c_uint};
+
+use intact_btl::PeerId;
+
+use crate::types::Engine;
+
+#[unsafe(no_mangle)]
+extern "C" fn intact_pin_rail(engine: &Engine, peer: u32, rail: c_int) -> c_uint {
+    let rail = u8::try_from(rail).ok();
+    engine.node.lock().engine.pin_rail(PeerId(peer), rail) as c_uint
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn intact_route_totals(engine: &Engine, take: extern "C" fn(*const u8, usize)) {
+    let lines = engine.node.lock().route_totals();
+    take(lines.as_ptr(), lines.len());
+}

@@ -1,0 +1,181 @@
+//! Which rail each fault was on, kept until the engine's owner collects it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use intact_btl::{DAMAGED_FRAMING, PeerId};
+use intact_records::Kind;
+
+use crate::Cause;
+use crate::wire::{Body, Header};
+
+/// Failed transfers that may await their verdict. Far fewer are ever in progress at once.
+const MOST_SUSPECTS: usize = 4096;
+
+/// The faults of one kind on one rail since they were last collected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Incident {
+    /// Who is at the other end.
+    pub peer: PeerId,
+    /// Which of the rails to that peer.
+    pub rail: u8,
+    /// What went wrong.
+    pub kind: Kind,
+    /// How often.
+    pub count: u64,
+    /// The most resends of any frame among them.
+    pub retries: u32,
+    /// Whether the rail was shown to have spoilt a frame, which is then sent again.
+    pub is_repair: bool,
+}
+
+/// A transfer that failed its CRC, which it also does if the program changes the send buffer.
+#[derive(Debug)]
+struct Suspect {
+    peer: PeerId,
+    rail: u8,
+    sequence: u32,
+    resent: bool,
+}
+
+/// It counts every fault, and takes no more room for many than for one. Clean rails take none.
+#[derive(Debug, Default)]
+pub struct Journal {
+    incidents: BTreeMap<(PeerId, u8, Kind), Incident>,
+    /// Rails whose next gap is that of a frame already counted as damaged.
+    gap_expected: BTreeSet<(PeerId, u8)>,
+    suspects: VecDeque<Suspect>,
+}
+
+impl Journal {
+    /// Whether there is nothing to collect.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.incidents.is_empty()
+    }
+
+    /// Takes what has happened since the last call.
+    pub fn collect(&mut self) -> impl Iterator<Item = Incident> + use<> {
+        std::mem::take(&mut self.incidents).into_values()
+    }
+
+    fn note(&mut self, peer: PeerId, rail: u8, kind: Kind, retries: u32) -> &mut Incident {
+        let incident = (self.incidents.entry((peer, rail, kind))).or_insert(Incident {
+            peer,
+            rail,
+            kind,
+            count: 0,
+            retries,
+            is_repair: false,
+        });
+        incident.count += 1;
+        incident.retries = incident.retries.max(retries);
+        incident
+    }
+
+    #[cold]
+    pub(crate) fn on_damaged_header(&mut self, peer: PeerId, rail: u8) {
+        self.gap_expected.insert((peer, rail));
+        self.note(peer, rail, Kind::DamagedHeader, 0).is_repair = true;
+    }
+
+    #[cold]
+    pub(crate) fn on_damaged_payload(&mut self, peer: PeerId, rail: u8, resent: bool) {
+        let incident = self.note(peer, rail, Kind::DamagedPayload, resent.into());
+        incident.is_repair = true;
+    }
+
+    #[cold]
+    pub(crate) fn on_gap(&mut self, peer: PeerId, rail: u8) {
+        if !self.gap_expected.remove(&(peer, rail)) {
+            self.note(peer, rail, Kind::Lost, 0).is_repair = true;
+        }
+    }
+
+    #[cold]
+    pub(crate) fn on_bad_transfer(&mut self, peer: PeerId, rail: u8, sequence: u32, resent: bool) {
+        if self.suspects.len() == MOST_SUSPECTS {
+            self.suspects.pop_front();
+        }
+        self.suspects.push_back(Suspect {
+            peer,
+            rail,
+            sequence,
+            resent,
+        });
+    }
+
+    /// A sender marks a transfer's replacement as resent only if it found its buffer unchanged.
+    #[cold]
+    pub(crate) fn on_resend_seen(&mut self, peer: PeerId, header: &Header) {
+        let (Some(Body::Offer { .. } | Body::Data { .. }), Some(place)) = (
+            header.body.unpack(),
+            (self.suspects.iter()).position(|it| (it.peer, it.sequence) == (peer, header.sequence)),
+        ) else {
+            return;
+        };
+        if let Some(Suspect { rail, resent, .. }) = self.suspects.remove(place) {
+            let incident = self.note(peer, rail, Kind::DamagedRdma, resent.into());
+            incident.is_repair = true;
+        }
+    }
+
+    #[cold]
+    pub(crate) fn on_resent(&mut self, peer: PeerId, failed_on: u8, retries: u32) {
+        // A frame counts retries only while it is the oldest, and this resend is one in any case.
+        self.note(peer, failed_on, Kind::Resent, retries.max(1));
+    }
+
+    #[cold]
+    pub(crate) fn on_down(&mut self, peer: PeerId, rail: u8, reason: &str) {
+        if reason == DAMAGED_FRAMING {
+            self.on_damaged_header(peer, rail);
+        } else {
+            self.note(peer, rail, Kind::RailDown, 0);
+        }
+    }
+
+    /// Unlike a link that breaks, this shows the rail at fault: the peer answers on others.
+    #[cold]
+    pub(crate) fn on_silent(&mut self, peer: PeerId, rail: u8) {
+        self.note(peer, rail, Kind::RailDown, 0).is_repair = true;
+    }
+
+    #[cold]
+    pub(crate) fn on_damaged_memory(&mut self, peer: PeerId, rail: u8) {
+        self.note(peer, rail, Kind::DamagedMemory, 0);
+    }
+
+    #[cold]
+    pub(crate) fn on_end(&mut self, peer: PeerId, rail: u8, cause: &Cause) {
+        match *cause {
+            Cause::RetryLimit(retries) => _ = self.note(peer, rail, Kind::GaveUp, retries),
+            Cause::LocalMemory => self.on_damaged_memory(peer, rail),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn counts(journal: &mut Journal) -> Vec<(u8, Kind, u64)> {
+        (journal.collect().map(|it| (it.rail, it.kind, it.count))).collect()
+    }
+
+    #[test]
+    fn the_gap_that_damage_leaves_is_no_second_fault() {
+        let (mut journal, peer) = (Journal::default(), PeerId(3));
+        journal.on_damaged_header(peer, 0);
+        journal.on_gap(peer, 1);
+        journal.on_gap(peer, 0);
+        journal.on_down(peer, 0, DAMAGED_FRAMING);
+        journal.on_gap(peer, 0);
+        let wanted = [(0, Kind::DamagedHeader, 2), (1, Kind::Lost, 1)];
+        assert_eq!(counts(&mut journal), wanted);
+
+        journal.on_gap(peer, 0);
+        assert_eq!(counts(&mut journal), [(0, Kind::Lost, 1)]);
+        assert!(journal.is_empty());
+    }
+}

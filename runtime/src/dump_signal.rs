@@ -1,0 +1,84 @@
+//! The signal that asks a process for its state.
+//!
+//! The handler only counts. Whichever thread next runs the engine's timers sees that, and prints.
+
+use std::ffi::c_int;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{mem, ptr};
+
+use intact_btl::Identity;
+
+use crate::say;
+
+/// By [`DumpSignal`].
+static ARRIVALS: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
+
+/// The signals that `mpirun` passes on to its ranks and that mean nothing else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DumpSignal {
+    /// `SIGUSR1`.
+    User1,
+    /// `SIGUSR2`.
+    User2,
+}
+
+/// One engine's view of the signals that have come.
+#[derive(Debug)]
+pub(crate) struct DumpRequests {
+    arrivals: &'static AtomicU32,
+    answered: u32,
+}
+
+impl DumpRequests {
+    /// Whether any has come since the last call.
+    pub fn take(&mut self) -> bool {
+        let arrived = self.arrivals.load(Relaxed);
+        mem::replace(&mut self.answered, arrived) != arrived
+    }
+}
+
+#[inline(never)]
+extern "C" fn on_signal(number: c_int) {
+    ARRIVALS[usize::from(number == libc::SIGUSR2)].fetch_add(1, Relaxed);
+}
+
+impl DumpSignal {
+    pub(crate) fn parse(text: &str) -> Result<Option<Self>, String> {
+        match text {
+            "off" => Ok(None),
+            "usr1" | "sigusr1" => Ok(Some(Self::User1)),
+            "usr2" | "sigusr2" => Ok(Some(Self::User2)),
+            _ => Err("it is none of the choices".into()),
+        }
+    }
+
+    /// Installs the handler, unless the program has its own. It stays for good, so that a signal
+    /// which comes after the engine has ended does not kill the process.
+    pub(crate) fn listen(self, identity: &Identity) -> Option<DumpRequests> {
+        let (number, name) = match self {
+            Self::User1 => (libc::SIGUSR1, "SIGUSR1"),
+            Self::User2 => (libc::SIGUSR2, "SIGUSR2"),
+        };
+        let ours = on_signal as extern "C" fn(c_int) as libc::sighandler_t;
+        // SAFETY: zeroes are a valid `sigaction`, and this call only reads the present one.
+        let mut action = unsafe {
+            let mut action: libc::sigaction = mem::zeroed();
+            libc::sigaction(number, ptr::null(), &mut action);
+            action
+        };
+        if ![libc::SIG_DFL, libc::SIG_IGN, ours].contains(&action.sa_sigaction) {
+            say(format_args!(
+                "warning: {identity} has its own handler for {name}, so dump_signal has no effect"
+            ));
+            return None;
+        }
+        let arrivals = &ARRIVALS[self as usize];
+        let answered = arrivals.load(Relaxed);
+        (action.sa_sigaction, action.sa_flags) = (ours, libc::SA_RESTART);
+        // SAFETY: the handler only adds to a lock-free atomic, and its code is never unloaded.
+        // The call cannot fail for these two signals.
+        unsafe { libc::sigaction(number, &action, ptr::null_mut()) };
+        Some(DumpRequests { arrivals, answered })
+    }
+}

@@ -1,0 +1,163 @@
+//! One route's totals, and the limit on how often its faults are written.
+
+use std::mem;
+use std::time::Duration;
+
+use intact_btl::{Identity, Time};
+use intact_pml::RailTraffic;
+use intact_records::{Count, Fault, Kind, Totals};
+
+use crate::say;
+
+/// The pause between writes is a share of the time since the first fault, within these bounds.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const PAUSES_IN_AGE: u32 = 4;
+
+/// What tells routes apart.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Ends {
+    pub peer_host: String,
+    pub transport: &'static str,
+    pub interface: String,
+    pub peer_interface: String,
+}
+
+impl Ends {
+    pub fn of(rail: &RailTraffic<'_>) -> Self {
+        let (interface, peer_interface) = rail.traffic.link.interfaces.clone().unwrap_or_default();
+        Self {
+            peer_host: rail.identity.host.clone(),
+            transport: rail.transport,
+            interface,
+            peer_interface,
+        }
+    }
+}
+
+/// All rails that join the same two interfaces.
+#[derive(Debug, Default)]
+pub struct Route {
+    pub ends: Ends,
+    pub totals: Totals,
+    /// The worst of each kind since the last write.
+    sample: Vec<Fault>,
+    first_fault: Option<Time>,
+    quiet_until: Time,
+    bytes_written: (u64, u64),
+    has_warned: bool,
+}
+
+impl Route {
+    pub fn new(ends: Ends) -> Self {
+        Self {
+            ends,
+            ..Self::default()
+        }
+    }
+
+    pub fn add(&mut self, fault: Fault, count: u64, now: Time) {
+        self.first_fault.get_or_insert(now);
+        let sort = (fault.kind, fault.injected);
+        let counts = &mut self.totals.faults;
+        match counts.iter_mut().find(|it| (it.kind, it.injected) == sort) {
+            Some(known) => known.count += count,
+            None => counts.push(Count {
+                kind: fault.kind,
+                direction: fault.direction,
+                injected: fault.injected,
+                count,
+            }),
+        }
+        match (self.sample.iter_mut()).find(|it| (it.kind, it.injected) == sort) {
+            Some(known) if known.retries < fault.retries => *known = fault,
+            Some(_) => {}
+            None => self.sample.push(fault),
+        }
+    }
+
+    /// When its faults are next to be written.
+    pub fn due(&self) -> Time {
+        if self.sample.is_empty() {
+            Time::MAX
+        } else {
+            self.quiet_until
+        }
+    }
+
+    pub fn has_changed(&self) -> bool {
+        !self.sample.is_empty() || self.bytes() != self.bytes_written
+    }
+
+    fn bytes(&self) -> (u64, u64) {
+        (self.totals.bytes_in, self.totals.bytes_out)
+    }
+
+    /// Its totals have been written. Returns the faults that go with them.
+    pub fn on_written(&mut self, now: Time) -> Vec<Fault> {
+        self.bytes_written = self.bytes();
+        if let Some(first) = self.first_fault.filter(|_| !self.sample.is_empty()) {
+            let pause = now.saturating_sub(first) / PAUSES_IN_AGE;
+            self.quiet_until = now + pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        }
+        mem::take(&mut self.sample)
+    }
+
+    pub fn warn_once(&mut self, own: &Identity, fault: &Fault) {
+        if mem::replace(&mut self.has_warned, true) {
+            return;
+        }
+        let ends = &self.ends;
+        let peer = Identity {
+            rank: fault.peer_rank,
+            host: ends.peer_host.clone(),
+            ..Identity::default()
+        };
+        let at = |who: &Identity, interface: &str| match interface {
+            "" => who.to_string(),
+            _ => format!("{who} ({})", interface.escape_debug()),
+        };
+        let (here, there) = (at(own, &ends.interface), at(&peer, &ends.peer_interface));
+        let (what, from, to) = match fault.kind {
+            Kind::RailDown => ("lost", here, there),
+            Kind::Lost => ("lost", there, here),
+            _ => ("damaged", there, here),
+        };
+        let meaning = if fault.injected {
+            "Faults are being injected"
+        } else {
+            "Hardware may be failing"
+        };
+        say(format_args!(
+            "warning: data from {from} to {to} was {what} over {}, and is sent again. {meaning}",
+            ends.transport
+        ));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_day_of_faults_takes_a_write_a_minute_and_is_counted_exactly() {
+        let fault = Fault {
+            kind: Kind::Lost,
+            direction: Kind::Lost.direction(),
+            peer_rank: 1,
+            retries: 0,
+            injected: false,
+        };
+        let (mut route, mut writes) = (Route::default(), Vec::new());
+        for now in (0..864_000).map(|tenths| Duration::from_millis(5000 + tenths * 100)) {
+            route.add(fault, 3, now);
+            if now >= route.due() {
+                assert_eq!(route.on_written(now), [fault]);
+                writes.push(now);
+            }
+        }
+        assert_eq!(route.totals.faults[0].count, 3 * 864_000);
+        assert_eq!(writes[0], Duration::from_secs(5));
+        assert!((1440..1480).contains(&writes.len()), "{}", writes.len());
+    }
+}
