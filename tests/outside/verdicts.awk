@@ -6,6 +6,8 @@
 match($0, /(^|\.\.\. )(ok|FAIL|ERROR|skipped .*|expected failure|unexpected success)$/) {
     verdict = substr($0, RSTART)
     sub(/^\.\.\. /, "", verdict)
+    # A test with two reasons to be skipped names the first, which may be one that only ob1 has.
+    sub(/^skipped .*/, "skipped", verdict)
     print "rank " rank ": " test " " verdict
 }
 
