@@ -1,6 +1,6 @@
 //! Put and get, by rail.
 
-use intact_btl::{Access, Fence, NotStarted, RdmaDone, Registration, Remote, Transport};
+use intact_btl::{Access, Exposure, Fence, NotStarted, RdmaDone, Registration, Remote, Transport};
 use intact_mem::{Sink, Source};
 
 use crate::{Bml, Endpoint};
@@ -13,9 +13,12 @@ pub struct Registered {
 }
 
 impl Registered {
-    /// What the peer needs to reach the memory.
-    pub fn key(&self) -> u64 {
-        self.registration.key
+    /// What the peer needs to reach the registered byte at `address`.
+    pub fn remote(&self, address: *const u8) -> Remote {
+        Remote {
+            address: (address as u64).wrapping_add(self.registration.shift),
+            key: self.registration.key,
+        }
     }
 }
 
@@ -74,6 +77,44 @@ impl<T: Transport> Bml<T> {
         self.transports
             .iter_mut()
             .find_map(Transport::next_rdma_done)
+    }
+
+    /// As [`Transport::expose`], on every transport or none. Returns their parts by name.
+    pub fn expose(
+        &mut self,
+        segment: Source<'_>,
+        how: Exposure,
+    ) -> Result<Vec<(String, Vec<u8>)>, String> {
+        let parts = self.transports.iter_mut().filter_map(|transport| {
+            let part = transport.expose(segment, how).transpose()?;
+            Some(part.map(|part| (transport.name().to_owned(), part)))
+        });
+        (parts.collect::<Result<_, _>>()).inspect_err(|_| self.conceal(segment))
+    }
+
+    /// As [`Transport::conceal`].
+    pub fn conceal(&mut self, segment: Source<'_>) {
+        for transport in &mut self.transports {
+            transport.conceal(segment);
+        }
+    }
+
+    /// As [`Transport::attach`], on each rail whose transport has a part.
+    pub fn attach(&mut self, endpoint: &Endpoint, parts: &[(String, Vec<u8>)]) {
+        for rail in endpoint.all() {
+            let (transport, link, _) = endpoint.route(rail);
+            let transport = &mut self.transports[transport];
+            if let Some((_, part)) = parts.iter().find(|(name, _)| name == transport.name()) {
+                transport.attach(link, part);
+            }
+        }
+    }
+
+    /// As [`Transport::is_shared`].
+    #[inline]
+    pub fn is_shared(&self, endpoint: &Endpoint, rail: u8, memory: Source<'_>) -> bool {
+        let (transport, link, _) = endpoint.route(rail);
+        self.transports[transport].is_shared(link, memory)
     }
 
     /// As [`Transport::fence`].

@@ -119,6 +119,11 @@ pub fn open_descriptor(pid: u32, fd: u32) -> io::Result<File> {
     Ok(rustix::fs::open(path.as_ref(), flags, Mode::empty())?.into())
 }
 
+/// The inode behind another process's descriptor.
+pub fn inode_of(pid: u32, fd: u32) -> Option<u64> {
+    Some(fs::metadata(descriptor_path(pid, fd)).ok()?.ino())
+}
+
 /// On the stack, since every peer is looked at twenty times a second.
 struct DescriptorPath {
     bytes: [u8; 32],

@@ -16,6 +16,7 @@ use crate::seal::Key;
 const EPOCH: u32 = u32::from_le_bytes(*b"epoc");
 const PROMISE: u32 = u32::from_le_bytes(*b"prom");
 const READ_KEY: u32 = u32::from_le_bytes(*b"rkey");
+const SHARED_KEY: u32 = u32::from_le_bytes(*b"skey");
 const WRITE_KEY: u32 = u32::from_le_bytes(*b"wkey");
 
 /// The epoch that has no keys.
@@ -63,6 +64,11 @@ impl Owner {
                 Some(self.seal.seal(WRITE_KEY, self.epoch))
             }
         }
+    }
+
+    /// The key of a shared segment. The visitor's mapping of it is its own, and needs no fence.
+    pub fn grant_shared(&self, descriptor: u32) -> Option<u64> {
+        (!self.is_closed()).then(|| self.seal.seal(SHARED_KEY, descriptor))
     }
 
     /// Starts a fence or goes on with one, and returns whether it holds. If not, the visitor needs
@@ -114,6 +120,11 @@ impl Visitor {
     /// A late read harms nobody, so only the final fence ends its key.
     pub fn may_read(&self, key: u64) -> bool {
         self.promised != FINAL && self.seal.open(READ_KEY, key).is_some()
+    }
+
+    /// The owner's descriptor of the shared segment that `key` is for, if it is for one.
+    pub fn shared_descriptor(&self, key: u64) -> Option<u32> {
+        self.seal.open(SHARED_KEY, key)
     }
 
     pub fn may_write(&self, key: u64) -> bool {

@@ -28,6 +28,8 @@ pub const FETCH_AHEAD: u32 = 8;
 pub const RESTAMP_BATCH: usize = 32;
 /// The most puts and gets that may have ended without being reported.
 pub const UNREPORTED_TRANSFERS: usize = 256;
+/// The most shared segments of one peer that stay mapped.
+pub const ATTACHMENTS_PER_PEER: usize = 64;
 
 /// A writer first doubts after this long without progress.
 pub const FIRST_DOUBT: Duration = Duration::from_micros(50);

@@ -3,13 +3,15 @@
 //! Each process owns one segment. It holds the process's card, a doorbell, a pool of blocks for
 //! bulk payloads, and a ring for each peer that it sends to. `geometry` has the layout, `record`
 //! the format of a ring, and `writer` and `reader` its two ends. `single_copy` puts and gets
-//! without the segment, and `fence` stops it.
+//! without the segment, and `fence` stops it. `sharing` lets peers map a program's own segments.
 //!
 //! Any shared word may change at any time. So the truth is private: shared words are hints that
 //! check themselves, and their owners write them again when in doubt. Damage may cost frames,
 //! which the PML resends, but never causes a stray access or a lasting stall.
 
 mod address;
+#[allow(unsafe_code)]
+mod attachment;
 mod doorbell;
 mod fence;
 mod geometry;
@@ -27,6 +29,7 @@ mod reader;
 mod record;
 mod seal;
 mod segment;
+mod sharing;
 mod single_copy;
 mod stores;
 #[cfg(any(test, feature = "testing"))]

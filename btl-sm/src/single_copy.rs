@@ -1,10 +1,12 @@
-//! Put and get: the kernel copies straight from one process's buffer to the other's.
+//! Put and get: one copy, straight from one process's buffer to the other's. The kernel makes it,
+//! unless the source is in a shared segment.
 
 use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use intact_btl::{Access, Fence, LinkId, NotStarted, RdmaDone, Registration, Remote};
+use intact_crc::Checksum;
 use intact_mem::{Sink, Source};
 use rustix::io::Errno;
 
@@ -15,8 +17,9 @@ use crate::inbox::Inbox;
 use crate::outbox::Outbox;
 use crate::process_vm::{self, Failure};
 use crate::seal::Key;
+use crate::sharing::{Attachments, Name, Shares};
 
-/// Whether this process has said that single copy is forbidden.
+/// Whether this process has said that single copy does not work.
 static NOTICED: AtomicBool = AtomicBool::new(false);
 
 /// What the system has said about copying to and from a peer.
@@ -35,6 +38,7 @@ struct Partner {
     permission: Permission,
     owner: Owner,
     visitor: Visitor,
+    attachments: Attachments,
 }
 
 impl Partner {
@@ -54,6 +58,9 @@ pub struct SingleCopy {
     /// The bits of the bell that were rung since fences were last answered.
     pub rung: u64,
     pub notice: Option<String>,
+    pub shares: Shares,
+    /// The job's, which a copy from a shared segment folds.
+    pub checksum: Option<Checksum>,
 }
 
 impl SingleCopy {
@@ -65,6 +72,7 @@ impl SingleCopy {
             permission: Permission::Untried,
             owner: Owner::new(Key::new(peer, own)),
             visitor: Visitor::new(Key::new(own, peer)),
+            attachments: Attachments::default(),
         }));
     }
 
@@ -76,13 +84,19 @@ impl SingleCopy {
     }
 
     /// Nothing is pinned, so a registration is only its key.
-    pub fn register(&mut self, link: LinkId, access: Access) -> Option<Registration> {
+    pub fn register(&mut self, link: LinkId, memory: Source<'_>, access: Access) -> Option<Registration> {
+        let share = self.shares.find(memory);
         let partner = self.partner(link)?;
-        if partner.permission == Permission::Forbidden {
+        if let (Some(share), Access::RemoteRead) = (share, access) {
+            let key = partner.owner.grant_shared(share.name.descriptor)?;
+            return Some(Registration { id: 0, key, shift: share.shift() });
+        }
+        // A get may yet be from a shared segment, which needs no permission.
+        if partner.permission == Permission::Forbidden && access != Access::LocalWrite {
             return None;
         }
         let key = partner.owner.grant(access)?;
-        Some(Registration { id: 0, key })
+        Some(Registration::new(0, key))
     }
 
     pub fn get(
@@ -92,6 +106,11 @@ impl SingleCopy {
         remote: Remote,
         token: u64,
     ) -> Result<(), NotStarted> {
+        let partner = self.partner(link).ok_or(NotStarted::Down)?;
+        if let Some(descriptor) = partner.visitor.shared_descriptor(remote.key) {
+            let (name, offset) = Name::at(descriptor, remote.address);
+            return self.get_shared(link, local, name, offset, token);
+        }
         self.transfer(link, token, |partner| {
             if !partner.visitor.may_read(remote.key) {
                 return Ok(false);
@@ -102,6 +121,54 @@ impl SingleCopy {
             }
             process_vm::read(partner.address.pid, local, remote.address).map(|()| true)
         })
+    }
+
+    fn get_shared(
+        &mut self,
+        link: LinkId,
+        local: Sink<'_>,
+        name: Name,
+        offset: usize,
+        token: u64,
+    ) -> Result<(), NotStarted> {
+        let checksum = self.checksum.ok_or(NotStarted::Unavailable)?;
+        if self.done.len() >= UNREPORTED_TRANSFERS {
+            return Err(NotStarted::Full);
+        }
+        let partner = self.partner(link).filter(|partner| !partner.owner.is_closed());
+        let partner = partner.ok_or(NotStarted::Down)?;
+        let pid = partner.address.pid;
+        let bytes = match partner.attachments.get(pid, name) {
+            Ok(segment) => segment.part(offset, local.len()),
+            Err(_) if partner.address.is_gone() => return Err(NotStarted::Down),
+            Err(cause) => {
+                if !NOTICED.swap(true, Ordering::Relaxed) {
+                    self.notice = Some(format!(
+                        "cannot map a shared segment of process {pid}: {cause}. Its messages are \
+                         copied twice instead"
+                    ));
+                }
+                return Err(NotStarted::Unavailable);
+            }
+        };
+        let whole = bytes.len() == local.len();
+        let crc = whole.then(|| bytes.copy_out(&checksum, local));
+        self.done.push_back(RdmaDone { token, whole, crc });
+        Ok(())
+    }
+
+    /// Maps the segment with this part in its key. The first get from it reports any failure.
+    pub fn attach(&mut self, link: LinkId, part: &[u8]) {
+        if let (Some(partner), Some(name)) = (self.partner(link), Name::decode(part)) {
+            _ = partner.attachments.get(partner.address.pid, name);
+        }
+    }
+
+    /// Unmaps the segments that their owners have freed.
+    pub fn sweep(&mut self) {
+        for partner in self.partners.iter_mut().flatten() {
+            partner.attachments.sweep(partner.address.pid);
+        }
     }
 
     pub fn put(
@@ -156,7 +223,7 @@ impl SingleCopy {
         if whole {
             partner.permission = Permission::Granted;
         }
-        self.done.push_back(RdmaDone { token, whole });
+        self.done.push_back(RdmaDone::new(token, whole));
         Ok(())
     }
 

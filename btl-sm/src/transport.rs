@@ -5,9 +5,10 @@ use std::io;
 use std::os::fd::AsFd;
 
 use intact_btl::{
-    Access, Backlog, Card, ConnectError, Event, Fence, Flow, Frame, Full, Link, LinkId, NotStarted,
+    Access, Backlog, Card, ConnectError, Event, Exposure, Fence, Flow, Frame, Full, Link, LinkId, NotStarted,
     RailId, RawHeader, RdmaDone, RdmaTuning, Registration, Remote, Time, Transport,
 };
+use intact_crc::{Algorithm, Checksum};
 use intact_mem::{Sink, Source};
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
@@ -24,6 +25,7 @@ use crate::outbox::Outbox;
 use crate::reader::Reader;
 use crate::seal::Key;
 use crate::segment::{Segment, SetupError, read_card};
+use crate::sharing::Name;
 use crate::single_copy::SingleCopy;
 use crate::writer::Writer;
 
@@ -174,7 +176,7 @@ impl SharedMemory {
             self.doorbell.clear(slot);
             let Some(knock) = knock else { continue };
             let outcome = if self.peers.contains_key(&knock.token) {
-                self.attach(knock.token, knock.ring)
+                self.attach_ring(knock.token, knock.ring)
             } else {
                 self.greet(knock).map_err(|error| error_number(&error))
             };
@@ -204,7 +206,7 @@ impl SharedMemory {
     }
 
     /// Starts to read a peer's ring, or returns the number of the error that prevents it.
-    fn attach(&mut self, token: u64, ring: u32) -> Result<(), u32> {
+    fn attach_ring(&mut self, token: u64, ring: u32) -> Result<(), u32> {
         let key = Key::new(token, self.token());
         let Some(peer) = self.peers.get_mut(&token) else {
             return Ok(());
@@ -236,6 +238,7 @@ impl SharedMemory {
     #[cold]
     fn sweep(&mut self) {
         self.inbox.sweep();
+        self.single_copy.sweep();
         self.callers.retain(|_, caller| !caller.address.is_gone());
         let ended = self.peers.extract_if(|_, peer| peer.address.is_gone());
         self.ended.extend(ended.map(|(_, peer)| peer));
@@ -286,6 +289,7 @@ impl Transport for SharedMemory {
         self.doorbell.token = own.token;
         self.card = own.encode();
         self.bit = bit_of(own);
+        self.single_copy.checksum = Algorithm::named(&own.checksum).map(Checksum::new);
     }
 
     fn connect(&mut self, peer: &Card, first: RailId) -> Result<Vec<Link>, ConnectError> {
@@ -315,7 +319,7 @@ impl Transport for SharedMemory {
         self.peers.insert(peer.token, known);
         if let Some(caller) = self.callers.remove(&peer.token) {
             // The next sweep reports a failure, and the next knock tries again.
-            let _ = self.attach(peer.token, caller.ring);
+            let _ = self.attach_ring(peer.token, caller.ring);
         } else if self.doorbell.is_ringing() {
             self.answer_bell();
         }
@@ -387,8 +391,30 @@ impl Transport for SharedMemory {
         })
     }
 
-    fn register(&mut self, link: LinkId, _: Source<'_>, access: Access) -> Option<Registration> {
-        self.single_copy.register(link, access)
+    fn register(&mut self, link: LinkId, memory: Source<'_>, access: Access) -> Option<Registration> {
+        self.single_copy.register(link, memory, access)
+    }
+
+    fn expose(&mut self, segment: Source<'_>, how: Exposure) -> Result<Option<Vec<u8>>, String> {
+        let Exposure::Shared { descriptor, inode } = how else {
+            return Ok(None);
+        };
+        let name = Name::new(descriptor, inode);
+        self.single_copy.shares.add(segment, name)?;
+        Ok(Some(name.encode()))
+    }
+
+    fn conceal(&mut self, segment: Source<'_>) {
+        self.single_copy.shares.remove(segment);
+    }
+
+    fn attach(&mut self, link: LinkId, part: &[u8]) {
+        self.single_copy.attach(link, part);
+    }
+
+    #[inline]
+    fn is_shared(&self, _: LinkId, memory: Source<'_>) -> bool {
+        self.single_copy.shares.find(memory).is_some()
     }
 
     fn get(

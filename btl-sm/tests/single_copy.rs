@@ -14,7 +14,7 @@ const RAIL: RailId = RailId {
     peer: PeerId(0),
     index: 0,
 };
-const LOCAL: Registration = Registration { id: 0, key: 0 };
+const LOCAL: Registration = Registration::new(0, 0);
 const ERRNO: &str = "SM_TEST_ERRNO";
 
 fn node(rank: u32) -> (SharedMemory, Card) {

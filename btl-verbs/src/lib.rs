@@ -14,6 +14,7 @@ mod link;
 mod mailbox;
 mod port;
 mod receiving;
+mod residents;
 mod sending;
 mod strangers;
 mod transport;

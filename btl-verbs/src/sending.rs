@@ -129,7 +129,7 @@ impl LinkState {
                     connection.buffers_held -= 1;
                     port.free_buffers.push(slot);
                 }
-                Holds::Transfer(token) => done.extend([RdmaDone { token, whole }]),
+                Holds::Transfer(token) => done.extend([RdmaDone::new(token, whole)]),
             }
         }
     }

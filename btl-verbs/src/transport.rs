@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use std::{mem, process, thread};
 
 use intact_btl::{
-    Access, Backlog, Card, ConnectError, Event, Fence, Flow, Frame, Full, HEADER_BYTES, Link,
+    Access, Backlog, Card, ConnectError, Event, Exposure, Fence, Flow, Frame, Full, HEADER_BYTES, Link,
     LinkId, MAX_RAILS, NotStarted, RailId, RawHeader, RdmaDone, RdmaTuning, Registration,
     RegistrationCounts, Remote, Time, Transport, Tuning,
 };
-use intact_mem::{Handle, RegistrationCache, Rights, Sink, Source};
+use intact_mem::{Handle, RegistrationCache, Sink, Source};
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
@@ -22,6 +22,7 @@ use crate::port::{Interfaces, Port};
 use crate::receiving::Arrival;
 use crate::sending::write_frame;
 use crate::strangers::Strangers;
+use crate::residents::Residents;
 use crate::wire::{self, Kind, Stage};
 use crate::{Options, SetupError};
 
@@ -45,6 +46,7 @@ pub struct Verbs {
     // Queue pairs must go before the memory that they use, so `links` comes first.
     pub(crate) links: Vec<LinkState>,
     cache: RegistrationCache<Region>,
+    residents: Residents,
     pub(crate) ports: Vec<Port>,
     /// Each peer's links, by its token.
     pub(crate) peers: FxHashMap<u64, Range<usize>>,
@@ -89,6 +91,7 @@ impl Verbs {
         Ok(Self {
             links: Vec::new(),
             cache: RegistrationCache::new(budget.pinned_limit, rustix::param::page_size()),
+            residents: Residents::default(),
             ports,
             peers: FxHashMap::default(),
             strangers: Strangers::default(),
@@ -379,23 +382,24 @@ impl Transport for Verbs {
         memory: Source<'_>,
         access: Access,
     ) -> Option<Registration> {
-        let rights = match access {
-            Access::LocalRead => Rights::LocalRead,
-            Access::LocalWrite => Rights::LocalWrite,
-            Access::RemoteRead => Rights::RemoteRead,
-            Access::RemoteWrite => Rights::RemoteWrite,
-        };
-        let start = memory.as_ptr().expose_provenance();
-        let (port, bytes) = (
-            self.links[link.0 as usize].port,
-            start..start + memory.len(),
-        );
-        let (handle, region) =
-            (self.cache).acquire(&Interfaces(&self.ports), port, bytes, rights)?;
-        Some(Registration {
-            id: handle.to_bits(),
-            key: region.remote_key.into(),
-        })
+        let (bytes, rights) = self.residents.widen(memory, access);
+        let port = self.links[link.0 as usize].port;
+        let (handle, region) = (self.cache).acquire(&Interfaces(&self.ports), port, bytes, rights)?;
+        Some(Registration::new(handle.to_bits(), region.remote_key.into()))
+    }
+
+    /// The key's part is empty: an rkey opens the segment whatever its owner is doing with it, so
+    /// each travels with the fragment that it is for.
+    fn expose(&mut self, segment: Source<'_>, how: Exposure) -> Result<Option<Vec<u8>>, String> {
+        if how != Exposure::Pinned {
+            return Ok(None);
+        }
+        let pinned = (self.residents).pin(&mut self.cache, &Interfaces(&self.ports), segment);
+        pinned.map(|()| Some(Vec::new()))
+    }
+
+    fn conceal(&mut self, segment: Source<'_>) {
+        self.residents.unpin(&mut self.cache, segment);
     }
 
     fn release(&mut self, registration: Registration) {

@@ -4,7 +4,7 @@ use intact_mem::{Sink, Source};
 
 use crate::injector::Injector;
 use crate::{
-    Access, Backlog, Card, ConnectError, Event, FaultPlan, Fence, Flow, Frame, Full, Injected,
+    Access, Backlog, Card, ConnectError, Event, Exposure, FaultPlan, Fence, Flow, Frame, Full, Injected,
     Link, LinkId, NotStarted, RailId, RawHeader, RdmaDone, RdmaTuning, Registration,
     RegistrationCounts, Remote, Time, Transport,
 };
@@ -185,6 +185,23 @@ impl<T: Transport> Transport for Faulty<T> {
             None => self.inner.fence(link, fence),
             Some(injector) => injector.rdma.fence(&mut self.inner, link, fence),
         }
+    }
+
+    fn expose(&mut self, segment: Source<'_>, how: Exposure) -> Result<Option<Vec<u8>>, String> {
+        self.inner.expose(segment, how)
+    }
+
+    fn conceal(&mut self, segment: Source<'_>) {
+        self.inner.conceal(segment);
+    }
+
+    fn attach(&mut self, link: LinkId, part: &[u8]) {
+        self.inner.attach(link, part);
+    }
+
+    #[inline]
+    fn is_shared(&self, link: LinkId, memory: Source<'_>) -> bool {
+        self.inner.is_shared(link, memory)
     }
 
     fn registration_counts(&self) -> RegistrationCounts {

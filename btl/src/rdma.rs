@@ -31,6 +31,31 @@ pub struct Registration {
     pub id: u64,
     /// What the peer needs to reach it.
     pub key: u64,
+    /// Added, with wrapping, to an address here to give the [`Remote::address`] that the peer uses.
+    pub shift: u64,
+}
+
+impl Registration {
+    /// One whose addresses are the same to the peer.
+    pub const fn new(id: u64, key: u64) -> Self {
+        Self { id, key, shift: 0 }
+    }
+}
+
+/// What a transport may do with a segment, beyond what it does with any memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exposure {
+    /// Nothing.
+    Plain,
+    /// Let peers on the host map it. It is the start of a file that is sealed against shrinking.
+    Shared {
+        /// The file's descriptor.
+        descriptor: u32,
+        /// Its inode, which tells it from a later file with that descriptor.
+        inode: u64,
+    },
+    /// Register it with devices now, and keep it so.
+    Pinned,
 }
 
 /// A place in a peer's memory.
@@ -61,6 +86,15 @@ pub struct RdmaDone {
     /// Whether every byte was moved, rightly or not. After a get, or a put that is `whole`, nothing
     /// more is written. After any other put, writes may land until the peer fences the link.
     pub whole: bool,
+    /// The CRC of what a get wrote, by the job's checksum, if the copy folded it.
+    pub crc: Option<u32>,
+}
+
+impl RdmaDone {
+    /// One that leaves the checking to the PML.
+    pub const fn new(token: u64, whole: bool) -> Self {
+        Self { token, whole, crc: None }
+    }
 }
 
 /// How long a fence lasts.

@@ -103,6 +103,7 @@ impl RdmaInjector {
                 Some(Damage::Get { byte, .. }) if done.whole => {
                     let wrong = [self.with_a_flipped_bit(byte.as_source())];
                     Source::from(&wrong[..]).copy(byte);
+                    done.crc = None;
                     self.corrupted_gets += 1;
                 }
                 Some(Damage::Put { first_whole: None }) => {

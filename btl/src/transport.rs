@@ -5,7 +5,7 @@ use std::time::Duration;
 use intact_mem::{Sink, Source};
 
 use crate::{
-    Access, Card, Fence, Flow, Frame, NotStarted, RawHeader, RdmaDone, RdmaTuning, Registration,
+    Access, Card, Exposure, Fence, Flow, Frame, NotStarted, RawHeader, RdmaDone, RdmaTuning, Registration,
     RegistrationCounts, Remote,
 };
 
@@ -222,6 +222,24 @@ pub trait Transport {
     /// yet. If not, ask again later.
     fn fence(&mut self, _link: LinkId, _fence: Fence) -> bool {
         true
+    }
+
+    /// Takes note of a segment, which stays mapped until [`Transport::conceal`]. Returns this
+    /// transport's part of the segment's key, or `None` if it treats the segment as any memory.
+    fn expose(&mut self, _segment: Source<'_>, _how: Exposure) -> Result<Option<Vec<u8>>, String> {
+        Ok(None)
+    }
+
+    /// Forgets a segment, if it was exposed. Nothing in it is registered any more.
+    fn conceal(&mut self, _segment: Source<'_>) {}
+
+    /// Prepares for gets from the peer's segment whose key has this `part`, which may be nonsense.
+    /// It only saves time later.
+    fn attach(&mut self, _link: LinkId, _part: &[u8]) {}
+
+    /// Whether the peer can map `memory`, so that a get is one copy and no system call.
+    fn is_shared(&self, _link: LinkId, _memory: Source<'_>) -> bool {
+        false
     }
 
     /// What [`Transport::register`] has done so far.

@@ -14,6 +14,11 @@ pub enum Algorithm {
 }
 
 impl Algorithm {
+    /// The one with this [`name`](Self::name).
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Crc32c, Self::Crc32, Self::Off].into_iter().find(|known| known.name() == name)
+    }
+
     /// The name used in settings and reports.
     pub const fn name(self) -> &'static str {
         match self {

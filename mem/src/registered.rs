@@ -13,11 +13,13 @@ pub enum Rights {
     RemoteRead,
     /// Peers write it.
     RemoteWrite,
+    /// All but peers' writes, for a segment that stays registered.
+    Resident,
 }
 
 impl Rights {
     pub(crate) fn is_remote(self) -> bool {
-        matches!(self, Self::RemoteRead | Self::RemoteWrite)
+        matches!(self, Self::RemoteRead | Self::RemoteWrite | Self::Resident)
     }
 }
 

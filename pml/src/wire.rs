@@ -455,6 +455,12 @@ impl Target {
     }
 }
 
+impl From<Remote> for Target {
+    fn from(remote: Remote) -> Self {
+        Self::new(remote.address, remote.key)
+    }
+}
+
 /// The payload of OFFER.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]

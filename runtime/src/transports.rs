@@ -1,7 +1,7 @@
 //! The set of real transports, as one type, so that the hot path has no dynamic dispatch.
 
 use intact_btl::{
-    Access, Backlog, Card, ConnectError, Event, Faulty, Fence, Flow, Frame, Full, Link, LinkId,
+    Access, Backlog, Card, ConnectError, Event, Exposure, Faulty, Fence, Flow, Frame, Full, Link, LinkId,
     Loopback, NotStarted, RailId, RawHeader, RdmaDone, RdmaTuning, Registration,
     RegistrationCounts, Remote, Time, Transport,
 };
@@ -229,6 +229,23 @@ impl Transport for AnyTransport {
 
     fn fence(&mut self, link: LinkId, fence: Fence) -> bool {
         each!(self, transport => transport.fence(link, fence))
+    }
+
+    fn expose(&mut self, segment: Source<'_>, how: Exposure) -> Result<Option<Vec<u8>>, String> {
+        each!(self, transport => transport.expose(segment, how))
+    }
+
+    fn conceal(&mut self, segment: Source<'_>) {
+        each!(self, transport => transport.conceal(segment));
+    }
+
+    fn attach(&mut self, link: LinkId, part: &[u8]) {
+        each!(self, transport => transport.attach(link, part));
+    }
+
+    #[inline]
+    fn is_shared(&self, link: LinkId, memory: Source<'_>) -> bool {
+        each!(self, transport => transport.is_shared(link, memory))
     }
 
     fn registration_counts(&self) -> RegistrationCounts {

@@ -32,6 +32,7 @@ impl Region {
             Rights::RemoteRead => ibv_access_flags::IBV_ACCESS_REMOTE_READ,
             // Verbs grants no remote write without a local one.
             Rights::RemoteWrite => ibv_access_flags::IBV_ACCESS_REMOTE_WRITE | write,
+            Rights::Resident => ibv_access_flags::IBV_ACCESS_REMOTE_READ | write,
         };
         let start = ptr::with_exposed_provenance_mut(pages.start);
         // SAFETY: the kernel checks the range, and registering alone changes no byte.

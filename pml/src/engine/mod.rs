@@ -12,6 +12,7 @@ mod inspect;
 mod peers;
 mod rdma;
 mod receive;
+mod segments;
 mod send;
 mod teardown;
 mod timers;

@@ -67,6 +67,8 @@ pub(super) struct RdmaFragment {
     role: Role,
     stage: Stage,
     registration: Option<Registered>,
+    /// The CRC of what landed, if the transport folded it as it copied.
+    landed_crc: Option<u32>,
 }
 
 /// The part of `buffer` to register for the fragment at `offset`. Registering by chunks lets the
@@ -84,9 +86,10 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
         while let Some(done) = bml.next_rdma_done() {
             let handle = Handle::from_bits(done.token);
             // It is gone if its channel has ended.
-            if let Some(fragment) = core.rdma.get(handle)
+            if let Some(fragment) = core.rdma.get_mut(handle)
                 && let Some(channel) = peers.channel(fragment.peer)
             {
+                fragment.landed_crc = done.crc;
                 let stage = if done.whole {
                     Stage::Moved
                 } else {
@@ -149,7 +152,7 @@ impl<D: Datatype> Core<D> {
                 self.counters.mark(Recovery::RdmaUnavailable);
                 return None;
             };
-            offer.source = Target::new(bytes.as_ptr() as u64, registered.key());
+            offer.source = registered.remote(bytes.as_ptr()).into();
             if let Some(earlier) = frame.registration.replace(registered) {
                 bml.release(earlier);
             }
@@ -208,6 +211,7 @@ impl<D: Datatype> Core<D> {
             role,
             stage: Stage::Queued,
             registration: None,
+            landed_crc: None,
         }) else {
             return Ok(Verdict::Refused);
         };
@@ -241,6 +245,7 @@ impl<D: Datatype> Core<D> {
             role: Role::Write(target.remote()),
             stage: Stage::Queued,
             registration: None,
+            landed_crc: None,
         });
         match write {
             Some(handle) => self.adopt(channel, handle),
@@ -395,7 +400,7 @@ impl<D: Datatype> Core<D> {
             return bml.get(&channel.endpoint, rail, room, registered, from, token);
         }
         let mut payload = [0; INLINE];
-        payload.copy_from_slice(Target::new(room.as_mut_ptr() as u64, registered.key()).as_bytes());
+        payload.copy_from_slice(Target::from(registered.remote(room.as_mut_ptr())).as_bytes());
         let body = Body::Put {
             sequence,
             rail: offered_on,
@@ -467,7 +472,7 @@ impl<D: Datatype> Core<D> {
                 offer,
                 ..
             } => {
-                let placed = self.verify(channel, data, offset, offer, moved);
+                let placed = self.verify(channel, data, offset, offer, moved, fragment.landed_crc);
                 if moved {
                     (channel.endpoint).on_received(fragment.rail, offer.length.get() as usize);
                 }
@@ -490,6 +495,7 @@ impl<D: Datatype> Core<D> {
         offset: u64,
         offer: Offer,
         moved: bool,
+        landed_crc: Option<u32>,
     ) -> Option<Parked> {
         let transfer = self.transfers.get_mut(&(channel.peer, data.send()))?;
         transfer.fetching -= 1;
@@ -502,7 +508,7 @@ impl<D: Datatype> Core<D> {
         let len = offer.length.get() as usize;
         self.counters.rdma_fragments += 1;
         let landed = buffer.as_source().part(offset as usize, len);
-        if landed.checksum(&self.checksum, 0) != offer.crc.get() {
+        if landed_crc.unwrap_or_else(|| landed.checksum(&self.checksum, 0)) != offer.crc.get() {
             self.counters.mark(Recovery::DamagedRdma);
             return None;
         }

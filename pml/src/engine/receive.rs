@@ -1,6 +1,6 @@
 //! Receives and probes, as the program starts them.
 
-use intact_btl::{Payload, Transport};
+use intact_btl::{Payload, PeerId, Transport};
 use intact_crc::Checksum;
 use intact_mem::{Handle, Source};
 
@@ -147,6 +147,21 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             self.core.unexpected_index.remove(message.index());
         }
         Ok(found)
+    }
+
+    /// Like [`Engine::probe_matched`] for any message in `context`, whatever has become of other
+    /// peers. Returns its sender too.
+    #[inline]
+    pub fn take_unexpected(&mut self, context: u32) -> Option<(Handle, PeerId)> {
+        let core = &mut self.core;
+        if core.unexpected.is_empty() {
+            return None;
+        }
+        let (peer, tag) = (None, None);
+        let index = core.unexpected_index.find(&Pattern { context, peer, tag })?;
+        core.unexpected_index.remove(index);
+        let message = core.unexpected.handle_at(index);
+        Some((message, core.unexpected[message].envelope.peer))
     }
 
     fn find(&mut self, from: &Pattern) -> Result<Option<(Handle, Status)>, Error> {

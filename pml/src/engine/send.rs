@@ -257,12 +257,12 @@ impl<D: Datatype> Core<D> {
     }
 
     /// Gives waiting sends their places on the message lane, strictly in order.
-    pub(super) fn start_waiting(&mut self, channel: &mut Channel) {
+    pub(super) fn start_waiting<T: Transport>(&mut self, bml: &Bml<T>, channel: &mut Channel) {
         while let Some(&handle) = channel.waiting.front() {
             let send = &self.sends[handle];
             let len = send.buffer.len();
             if send.mode == Mode::Synchronous || len >= channel.eager_below as u64 {
-                self.announce(channel, handle);
+                self.announce(bml, channel, handle);
             } else if channel.allowance.covers(cost(len as usize)) {
                 if !self.has_room_for_eager(channel, len as usize) {
                     return self.counters.mark(Recovery::CopyPoolFull);
@@ -270,7 +270,7 @@ impl<D: Datatype> Core<D> {
                 self.start_eager(channel, handle);
             } else if self.is_credit_refused(channel, cost(len as usize)) {
                 self.counters.mark(Recovery::CreditRefused);
-                self.announce(channel, handle);
+                self.announce(bml, channel, handle);
             } else {
                 return;
             }
@@ -314,7 +314,7 @@ impl<D: Datatype> Core<D> {
         self.finish_send(channel, handle);
     }
 
-    fn announce(&mut self, channel: &mut Channel, handle: Handle) {
+    fn announce<T: Transport>(&mut self, bml: &Bml<T>, channel: &mut Channel, handle: Handle) {
         let send = &self.sends[handle];
         let announcement = Announcement {
             length: send.buffer.len().into(),
@@ -331,7 +331,7 @@ impl<D: Datatype> Core<D> {
         let sequence = self.queue(channel, Outgoing::new(body.pack(), content, None));
         // A head start is wasted on a peer that posts its receives late.
         let tuning = channel.endpoint.tuning(channel.endpoint.quickest());
-        let rdma = self.rdma_direction(channel, &self.sends[handle].buffer);
+        let rdma = self.rdma_direction(bml, channel, &self.sends[handle].buffer);
         self.sends[handle].rdma = rdma;
         let wanted =
             channel.expects_us && rdma.is_none() && channel.head_starts < tuning.window as u64;
@@ -348,14 +348,18 @@ impl<D: Datatype> Core<D> {
         self.start_streaming(channel, handle);
     }
 
-    fn rdma_direction(&self, channel: &Channel, buffer: &SendBuffer<D>) -> Option<Direction> {
-        let tuning = channel.endpoint.rdma_tuning(channel.endpoint.quickest())?;
+    fn rdma_direction<T: Transport>(&self, bml: &Bml<T>, channel: &Channel, buffer: &SendBuffer<D>) -> Option<Direction> {
+        let rail = channel.endpoint.quickest();
+        let tuning = channel.endpoint.rdma_tuning(rail)?;
         let SendBuffer::Contiguous(bytes) = buffer else {
             return None;
         };
         match self.config.rendezvous {
             _ if channel.is_copying() || bytes.len() < channel.eager_below => None,
-            Rendezvous::Auto => (bytes.len() >= tuning.from).then_some(Direction::Get),
+            Rendezvous::Auto => {
+                let pays = bytes.len() >= tuning.from || bml.is_shared(&channel.endpoint, rail, *bytes);
+                pays.then_some(Direction::Get)
+            }
             Rendezvous::Copy => None,
             Rendezvous::Put => Some(Direction::Put),
             Rendezvous::Get => Some(Direction::Get),

@@ -1,6 +1,6 @@
 //! How channels end: by failure, by the peer's leaving, or by ours.
 
-use intact_btl::Transport;
+use intact_btl::{PeerId, Transport};
 
 use super::{Core, Engine};
 use crate::channel::{Channel, Parked};
@@ -34,6 +34,18 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
         };
         (self.core.closing && self.peers.channels().all(done))
             .then(|| (self.core.undelivered.clone()).map_or(Ok(()), |lost| Err(Error::Peer(lost))))
+    }
+
+    /// Gives up on `peer`, for a cause that only the layer above can see.
+    pub fn expel(&mut self, peer: PeerId, cause: Cause) {
+        if let Some(channel) = self.peers.channel(peer) {
+            self.core.end(channel, cause);
+        }
+    }
+
+    /// The first failure of a peer that still concerns the program.
+    pub fn first_failure(&self) -> Option<Error> {
+        (self.core.failures.first()).map(|(_, failure)| Error::Peer(failure.clone()))
     }
 
     /// How many peers have left in good order.

@@ -129,7 +129,7 @@ impl<D: Datatype> Core<D> {
             if channel.bulk_in.has_waiting() {
                 *moved |= self.drain_bulk(channel).map_err(Halt::Failed)?;
             }
-            self.start_waiting(channel);
+            self.start_waiting(bml, channel);
         }
         self.resend(bml, channel, Lane::Messages, moved)?;
         while let Some(index) = channel.messages_out.next_unsent(self.config.window) {

@@ -156,7 +156,7 @@ impl Network {
             access,
             released: false,
         });
-        Some(Registration { id: key, key })
+        Some(Registration::new(key, key))
     }
 
     pub fn release(&mut self, Registration { id, .. }: Registration) {
@@ -244,7 +244,7 @@ impl Network {
             let now = self.now;
             eprintln!("{now:?} {from}->{to} rail {rail} RDMA {token:x} ends, whole: {whole}");
         }
-        self.ports[from].ended.push_back(RdmaDone { token, whole });
+        self.ports[from].ended.push_back(RdmaDone::new(token, whole));
         self.wake(from, self.now);
     }
 

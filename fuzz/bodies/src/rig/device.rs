@@ -54,7 +54,7 @@ impl Device {
         self.last_key += 1;
         let key = self.last_key;
         self.regions.insert(key, (range, access));
-        Some(Registration { id: key, key })
+        Some(Registration::new(key, key))
     }
 
     pub(super) fn release(&mut self, Registration { key, .. }: Registration) {
@@ -84,7 +84,7 @@ impl Device {
     pub(super) fn end(&mut self, index: usize, whole: bool) -> Transfer {
         let transfer = self.transfers.remove(index);
         let token = transfer.token;
-        self.ended.push_back(RdmaDone { token, whole });
+        self.ended.push_back(RdmaDone::new(token, whole));
         transfer
     }
 

@@ -1,0 +1,187 @@
+//! This process's segments, as its own program uses them.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use intact_btl::{Exposure, PeerId, Transport};
+use intact_mem::Handle;
+use intact_pml::{Datatype, Engine};
+use rangemap::RangeSet;
+
+use crate::claims::{Claims, Holder};
+use crate::key::admit;
+use crate::wire::{GET, Refusal, Request};
+use crate::{Claim, Key, Memory, Rights, Rma, Use};
+
+/// A put has been verified in place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notification {
+    /// Who put.
+    pub peer: PeerId,
+    /// The value that came with it.
+    pub value: u64,
+    /// Where it went.
+    pub range: Range<usize>,
+}
+
+/// Why the program cannot have a range.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Denied {
+    /// It has a claim already that rules this one out.
+    Busy,
+    /// A put broke off in these bytes.
+    Spoiled(Range<usize>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Segment {
+    pub memory: Memory,
+    secret: u64,
+    key_crc: u32,
+    rights: Rights,
+    revoked: bool,
+    pub claims: Claims,
+    /// Bytes that may be unverified, or a mix of two writes.
+    pub spoiled: RangeSet<usize>,
+    pub notifications: VecDeque<Notification>,
+    /// Places in the queue that are neither taken nor promised to a put under way.
+    pub free_places: usize,
+}
+
+impl Segment {
+    pub fn admit(&self, request: &Request) -> Result<Range<usize>, Refusal> {
+        let presented = (request.secret.get(), request.key_crc.get());
+        if self.revoked || presented != (self.secret, self.key_crc) {
+            return Err(Refusal::BadKey);
+        }
+        let (size, writes) = (self.memory.len() as u64, request.kind != GET);
+        let range = admit(self.rights, size, writes, request.offset.get(), request.len.get())?;
+        Ok(range.start as usize..range.end as usize)
+    }
+
+    pub fn first_spoiled(&self, range: &Range<usize>) -> Option<Range<usize>> {
+        let found = self.spoiled.overlapping(range).next();
+        found.filter(|_| !range.is_empty()).cloned()
+    }
+
+    pub fn mend(&mut self, range: Range<usize>) {
+        if !range.is_empty() && !self.spoiled.is_empty() {
+            self.spoiled.remove(range);
+        }
+    }
+}
+
+impl Rma {
+    /// Makes `memory` a segment that queues up to `notifications`. `key` gives the owner, the rights
+    /// and a random secret, and gets the rest.
+    pub fn expose<T: Transport, D: Datatype>(
+        &mut self,
+        engine: &mut Engine<T, D>,
+        memory: Memory,
+        how: Exposure,
+        notifications: usize,
+        key: &mut Key,
+    ) -> Result<Handle, String> {
+        if self.segments.is_full() {
+            return Err(format!("the limit of {} segments is reached", self.segments.len()));
+        }
+        key.parts = match memory.len() {
+            0 => Vec::new(),
+            len => engine.expose(memory.source(0..len), how)?,
+        };
+        let segment = self.segments.insert(Segment {
+            memory,
+            secret: key.secret,
+            key_crc: 0,
+            rights: key.rights,
+            revoked: false,
+            claims: Claims::default(),
+            spoiled: RangeSet::new(),
+            notifications: VecDeque::new(),
+            free_places: notifications,
+        });
+        let segment = segment.expect("the list has room");
+        (key.segment, key.len) = (segment.to_bits(), memory.len() as u64);
+        self.segments[segment].key_crc = key.crc();
+        Ok(segment)
+    }
+
+    /// Refuses every operation on `segment` that has not started.
+    pub fn revoke(&mut self, segment: Handle) {
+        self.segments[segment].revoked = true;
+        self.target.stir();
+    }
+
+    /// Whether [`Rma::revoke`] was called.
+    pub fn is_revoked(&self, segment: Handle) -> bool {
+        self.segments[segment].revoked
+    }
+
+    /// Whether an operation that has started is still using `segment`.
+    pub fn is_in_use(&self, segment: Handle) -> bool {
+        self.segments[segment].claims.any_granted_to_peers()
+    }
+
+    /// Forgets a segment unless it [is in use](Rma::is_in_use), and returns whether it did.
+    pub fn remove<T: Transport, D: Datatype>(
+        &mut self,
+        engine: &mut Engine<T, D>,
+        segment: Handle,
+    ) -> bool {
+        if self.is_in_use(segment) {
+            return false;
+        }
+        let memory = self.segments[segment].memory;
+        if memory.len() > 0 {
+            engine.conceal(memory.source(0..memory.len()));
+        }
+        self.target.stir();
+        self.segments.remove(segment).is_some()
+    }
+
+    /// Asks for `range`, which is in bounds, for the program. No new operation of a peer's starts
+    /// there, and [`Rma::grant`] says when the others have ended.
+    pub fn claim(
+        &mut self,
+        segment: Handle,
+        range: Range<usize>,
+        purpose: Use,
+    ) -> Result<Claim, Denied> {
+        let claims = &mut self.segments[segment].claims;
+        if claims.program_conflicts(&range, purpose) {
+            return Err(Denied::Busy);
+        }
+        Ok(claims.request(range, purpose, Holder::Program))
+    }
+
+    /// Grants the program's claim if it can, and returns whether it is granted.
+    pub fn grant(&mut self, segment: Handle, claim: Claim) -> bool {
+        self.segments[segment].claims.grant(claim)
+    }
+
+    /// Ends the program's claim, granted or not.
+    pub fn release(&mut self, segment: Handle, claim: Claim) {
+        self.segments[segment].claims.release(claim);
+        self.target.stir();
+    }
+
+    /// Whether the program may look at a range that it was granted.
+    pub fn check(&self, segment: Handle, range: &Range<usize>) -> Result<(), Denied> {
+        let spoiled = self.segments[segment].first_spoiled(range);
+        spoiled.map_or(Ok(()), |range| Err(Denied::Spoiled(range)))
+    }
+
+    /// The program is overwriting all of a range that it was granted.
+    pub fn mend(&mut self, segment: Handle, range: Range<usize>) {
+        self.segments[segment].mend(range);
+    }
+
+    /// Takes the oldest notification, which makes room for another.
+    pub fn next_notification(&mut self, segment: Handle) -> Option<Notification> {
+        let segment = &mut self.segments[segment];
+        let notification = segment.notifications.pop_front()?;
+        segment.free_places += 1;
+        self.target.stir();
+        Some(notification)
+    }
+}
