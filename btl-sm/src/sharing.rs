@@ -74,7 +74,9 @@ pub struct Shares(BTreeMap<usize, Share>);
 impl Shares {
     pub fn add(&mut self, segment: Source<'_>, name: Name) -> Result<(), String> {
         if segment.len() as u64 > 1 << OFFSET_BITS {
-            return Err(format!("a shared segment has at most 2^{OFFSET_BITS} bytes"));
+            return Err(format!(
+                "a shared segment has at most 2^{OFFSET_BITS} bytes"
+            ));
         }
         let start = segment.as_ptr().addr();
         let end = start + segment.len();

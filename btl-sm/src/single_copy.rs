@@ -84,12 +84,21 @@ impl SingleCopy {
     }
 
     /// Nothing is pinned, so a registration is only its key.
-    pub fn register(&mut self, link: LinkId, memory: Source<'_>, access: Access) -> Option<Registration> {
+    pub fn register(
+        &mut self,
+        link: LinkId,
+        memory: Source<'_>,
+        access: Access,
+    ) -> Option<Registration> {
         let share = self.shares.find(memory);
         let partner = self.partner(link)?;
         if let (Some(share), Access::RemoteRead) = (share, access) {
             let key = partner.owner.grant_shared(share.name.descriptor)?;
-            return Some(Registration { id: 0, key, shift: share.shift() });
+            return Some(Registration {
+                id: 0,
+                key,
+                shift: share.shift(),
+            });
         }
         // A get may yet be from a shared segment, which needs no permission.
         if partner.permission == Permission::Forbidden && access != Access::LocalWrite {
@@ -135,7 +144,9 @@ impl SingleCopy {
         if self.done.len() >= UNREPORTED_TRANSFERS {
             return Err(NotStarted::Full);
         }
-        let partner = self.partner(link).filter(|partner| !partner.owner.is_closed());
+        let partner = self
+            .partner(link)
+            .filter(|partner| !partner.owner.is_closed());
         let partner = partner.ok_or(NotStarted::Down)?;
         let pid = partner.address.pid;
         let bytes = match partner.attachments.get(pid, name) {

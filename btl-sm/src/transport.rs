@@ -5,8 +5,8 @@ use std::io;
 use std::os::fd::AsFd;
 
 use intact_btl::{
-    Access, Backlog, Card, ConnectError, Event, Exposure, Fence, Flow, Frame, Full, Link, LinkId, NotStarted,
-    RailId, RawHeader, RdmaDone, RdmaTuning, Registration, Remote, Time, Transport,
+    Access, Backlog, Card, ConnectError, Event, Exposure, Fence, Flow, Frame, Full, Link, LinkId,
+    NotStarted, RailId, RawHeader, RdmaDone, RdmaTuning, Registration, Remote, Time, Transport,
 };
 use intact_crc::{Algorithm, Checksum};
 use intact_mem::{Sink, Source};
@@ -391,7 +391,12 @@ impl Transport for SharedMemory {
         })
     }
 
-    fn register(&mut self, link: LinkId, memory: Source<'_>, access: Access) -> Option<Registration> {
+    fn register(
+        &mut self,
+        link: LinkId,
+        memory: Source<'_>,
+        access: Access,
+    ) -> Option<Registration> {
         self.single_copy.register(link, memory, access)
     }
 

@@ -33,7 +33,13 @@ impl Residents {
         segment: Source<'_>,
     ) -> Result<(), String> {
         let bytes = addresses(segment);
-        let acquire = |port| Some(cache.acquire(ports, port, bytes.clone(), Rights::Resident)?.0);
+        let acquire = |port| {
+            Some(
+                cache
+                    .acquire(ports, port, bytes.clone(), Rights::Resident)?
+                    .0,
+            )
+        };
         let references: Vec<_> = (0..ports.0.len()).map_while(acquire).collect();
         let (end, on_every_port) = (bytes.end, references.len() == ports.0.len());
         self.0.insert(bytes.start, Resident { end, references });
@@ -60,7 +66,10 @@ impl Residents {
     pub fn widen(&self, memory: Source<'_>, access: Access) -> (Range<usize>, Rights) {
         let bytes = addresses(memory);
         let around = self.0.range(..=bytes.start).next_back();
-        match (around.filter(|(_, resident)| bytes.end <= resident.end), access) {
+        match (
+            around.filter(|(_, resident)| bytes.end <= resident.end),
+            access,
+        ) {
             (_, Access::RemoteWrite) => (bytes, Rights::RemoteWrite),
             (Some((&start, resident)), _) => (start..resident.end, Rights::Resident),
             (None, Access::LocalRead) => (bytes, Rights::LocalRead),

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use std::{mem, process, thread};
 
 use intact_btl::{
-    Access, Backlog, Card, ConnectError, Event, Exposure, Fence, Flow, Frame, Full, HEADER_BYTES, Link,
-    LinkId, MAX_RAILS, NotStarted, RailId, RawHeader, RdmaDone, RdmaTuning, Registration,
+    Access, Backlog, Card, ConnectError, Event, Exposure, Fence, Flow, Frame, Full, HEADER_BYTES,
+    Link, LinkId, MAX_RAILS, NotStarted, RailId, RawHeader, RdmaDone, RdmaTuning, Registration,
     RegistrationCounts, Remote, Time, Transport, Tuning,
 };
 use intact_mem::{Handle, RegistrationCache, Sink, Source};
@@ -20,9 +20,9 @@ use crate::ibv::{Operation, Region, guard_against_fork};
 use crate::link::LinkState;
 use crate::port::{Interfaces, Port};
 use crate::receiving::Arrival;
+use crate::residents::Residents;
 use crate::sending::write_frame;
 use crate::strangers::Strangers;
-use crate::residents::Residents;
 use crate::wire::{self, Kind, Stage};
 use crate::{Options, SetupError};
 
@@ -384,8 +384,12 @@ impl Transport for Verbs {
     ) -> Option<Registration> {
         let (bytes, rights) = self.residents.widen(memory, access);
         let port = self.links[link.0 as usize].port;
-        let (handle, region) = (self.cache).acquire(&Interfaces(&self.ports), port, bytes, rights)?;
-        Some(Registration::new(handle.to_bits(), region.remote_key.into()))
+        let (handle, region) =
+            (self.cache).acquire(&Interfaces(&self.ports), port, bytes, rights)?;
+        Some(Registration::new(
+            handle.to_bits(),
+            region.remote_key.into(),
+        ))
     }
 
     /// The key's part is empty: an rkey opens the segment whatever its owner is doing with it, so

@@ -4,8 +4,8 @@ use intact_mem::{Sink, Source};
 
 use crate::injector::Injector;
 use crate::{
-    Access, Backlog, Card, ConnectError, Event, Exposure, FaultPlan, Fence, Flow, Frame, Full, Injected,
-    Link, LinkId, NotStarted, RailId, RawHeader, RdmaDone, RdmaTuning, Registration,
+    Access, Backlog, Card, ConnectError, Event, Exposure, FaultPlan, Fence, Flow, Frame, Full,
+    Injected, Link, LinkId, NotStarted, RailId, RawHeader, RdmaDone, RdmaTuning, Registration,
     RegistrationCounts, Remote, Time, Transport,
 };
 

@@ -93,7 +93,11 @@ pub struct RdmaDone {
 impl RdmaDone {
     /// One that leaves the checking to the PML.
     pub const fn new(token: u64, whole: bool) -> Self {
-        Self { token, whole, crc: None }
+        Self {
+            token,
+            whole,
+            crc: None,
+        }
     }
 }
 

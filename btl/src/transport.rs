@@ -5,8 +5,8 @@ use std::time::Duration;
 use intact_mem::{Sink, Source};
 
 use crate::{
-    Access, Card, Exposure, Fence, Flow, Frame, NotStarted, RawHeader, RdmaDone, RdmaTuning, Registration,
-    RegistrationCounts, Remote,
+    Access, Card, Exposure, Fence, Flow, Frame, NotStarted, RawHeader, RdmaDone, RdmaTuning,
+    Registration, RegistrationCounts, Remote,
 };
 
 /// Time since some start, real or simulated. It never goes back.

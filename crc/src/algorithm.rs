@@ -16,7 +16,9 @@ pub enum Algorithm {
 impl Algorithm {
     /// The one with this [`name`](Self::name).
     pub fn named(name: &str) -> Option<Self> {
-        [Self::Crc32c, Self::Crc32, Self::Off].into_iter().find(|known| known.name() == name)
+        [Self::Crc32c, Self::Crc32, Self::Off]
+            .into_iter()
+            .find(|known| known.name() == name)
     }
 
     /// The name used in settings and reports.

@@ -42,12 +42,21 @@ pub enum ErrorKind {
     PeerFailed,
     /// No path to the peer works.
     Unreachable,
-    /// Damage or loss persisted past the retry limit, or this host's memory changed verified bytes.
+    /// Damage or loss persisted past the retry limit, this host's memory changed verified bytes,
+    /// or a put broke off in the range that was asked for.
     Damaged,
-    /// Too many operations or unreceived messages are outstanding.
+    /// Too many operations or unreceived messages are outstanding, or a segment has no room.
     Limit,
     /// The operating system refused something.
     System,
+    /// A key is damaged, stale, altered or from another job. Nothing was touched.
+    BadKey,
+    /// A range does not lie within its segment or region. Nothing was touched.
+    OutOfBounds,
+    /// A segment's rights do not allow the operation. Nothing was touched.
+    Forbidden,
+    /// A guard of this process holds a part of the range.
+    Busy,
 }
 
 impl Error {

@@ -10,7 +10,8 @@ use crate::operations::{Operations, Ticket};
 use crate::request::{Request, matched};
 use crate::start::Role;
 use crate::{
-    Builder, Counters, Error, ErrorKind, Node, ReceiveRequest, Result, SendRequest, Status,
+    Builder, Counters, Error, ErrorKind, Key, Memory, Node, ReceiveRequest, RemoteSegment, Result,
+    Rights, Segment, SendRequest, Status,
 };
 
 /// The largest tag.
@@ -171,8 +172,33 @@ impl Job {
             .probe(&self.pattern(from.into(), tag.into())?)
     }
 
-    /// Leaves the job, once peers have every message whose send has completed. Dropped or leaked
-    /// requests that are still in flight are cancelled.
+    /// Makes `memory` a segment, which the ranks that get its [key](Segment::key) can reach as far
+    /// as `rights` allow.
+    pub fn expose(&self, memory: impl Into<Memory>, rights: Rights) -> Result<Segment<'_>> {
+        Segment::new(&self.operations, memory.into(), rights)
+    }
+
+    /// Opens a segment of any rank of this job, this one included. It does not wait for that rank,
+    /// so a stale key may show only in the first operation.
+    pub fn attach(&self, key: &Key) -> Result<RemoteSegment<'_>> {
+        RemoteSegment::new(&self.operations, key)
+    }
+
+    /// Waits for the puts and gets that this rank has started, on the segments of rank `to` or, with
+    /// `None`, of any. It fails if one failed whose [`Transfer`](crate::Transfer) was dropped.
+    pub fn flush(&self, to: impl Into<Option<usize>>) -> Result<()> {
+        let to = to.into().map(|rank| self.peer(rank)).transpose()?;
+        self.operations.flush(to.map(|peer| peer.0 as usize))
+    }
+
+    /// Moves on whatever is in flight, peers' puts and gets too, and returns whether anything moved.
+    /// Every call that waits or tests does the same.
+    pub fn progress(&self) -> bool {
+        self.operations.progress()
+    }
+
+    /// Leaves the job, after a [`flush`](Self::flush), once peers have every message whose send has
+    /// completed. Dropped or leaked sends and receives that are still in flight are cancelled.
     ///
     /// Rank 0 then waits for all ranks to leave, prints the job's totals on stderr, and waits for
     /// the processes that it launched to exit. An error means that a message may be lost or, on

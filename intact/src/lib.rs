@@ -22,6 +22,8 @@
 //! [`Job`] has the operations. [`Builder`] starts a job with other [`Settings`], or joins processes
 //! on any hosts at a socket address.
 //!
+//! [`Job::expose`] makes a [`Segment`] that peers can put into and get from, with the same checks.
+//!
 //! A CRC does not stop an attacker, and cannot catch a value that was wrong before it was sent.
 
 mod counters;
@@ -29,6 +31,7 @@ mod error;
 mod job;
 #[allow(unsafe_code)]
 mod operations;
+mod remote;
 mod request;
 mod settings;
 mod start;
@@ -36,6 +39,10 @@ mod start;
 pub use counters::Counters;
 pub use error::{Error, ErrorKind, Result};
 pub use job::{Job, MAX_TAG};
+pub use remote::{
+    Block, Key, Memory, Notification, ReadGuard, RemoteSegment, Rights, Segment, Transfer,
+    WriteGuard,
+};
 pub use request::{ReceiveRequest, SendRequest, Status};
 pub use settings::Settings;
 pub use start::{Builder, Listener};

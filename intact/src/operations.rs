@@ -4,6 +4,10 @@
 //! table until its completion has been seen, whatever becomes of its request. A borrowed one is
 //! lent only inside a call that does not return, or unwind, before then.
 
+mod segments;
+mod transfers;
+
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +16,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use intact_btl::PeerId;
 use intact_mem::{FreeList, Handle, Sink, Source};
 use intact_pml::{Completion, Envelope, Mode, Pattern, ReceiveBuffer, SendBuffer, Started};
+use intact_rma::Rma;
 use intact_runtime::{LiveEngine, say};
+
+pub(crate) use transfers::{Aim, Attached};
 
 use crate::{Error, ErrorKind, Node, Result, Status};
 
@@ -32,6 +39,7 @@ pub(crate) enum Ticket {
 enum Kind {
     Send,
     Receive { from_any: bool },
+    Transfer(Aim),
 }
 
 struct Operation {
@@ -44,7 +52,24 @@ struct Operation {
     abandoned: bool,
 }
 
-type Table = FreeList<Operation>;
+struct Table {
+    operations: FreeList<Operation>,
+    rma: Rma,
+    segments: segments::Backings,
+    /// For each peer, the first failure of a put or get whose request was dropped.
+    unreported: BTreeMap<usize, Error>,
+}
+
+impl Default for Table {
+    fn default() -> Self {
+        Self {
+            operations: FreeList::new(usize::MAX),
+            rma: Rma::default(),
+            segments: segments::Backings::default(),
+            unreported: BTreeMap::new(),
+        }
+    }
+}
 
 /// An engine and its operations. Each rank's `PeerId` is its rank.
 pub(crate) struct Operations {
@@ -61,7 +86,7 @@ impl Drop for Operations {
     fn drop(&mut self) {
         let table = self.table.get_mut().unwrap_or_else(PoisonError::into_inner);
         if !self.closed {
-            std::mem::forget(std::mem::replace(table, Table::new(0)));
+            std::mem::forget(std::mem::take(table));
         }
     }
 }
@@ -70,7 +95,7 @@ impl Operations {
     pub fn new(node: Node) -> Self {
         Self {
             node,
-            table: Mutex::new(Table::new(Table::MAX_LIMIT)),
+            table: Mutex::default(),
             watching_all: AtomicBool::new(false),
             closed: false,
         }
@@ -120,8 +145,8 @@ impl Operations {
         bytes: Source<'static>,
         owner: Vec<u8>,
     ) -> Ticket {
-        self.start(Kind::Send, owner, |engine, cookie| {
-            engine.send(to, SendBuffer::Contiguous(bytes), mode, cookie)
+        self.start(Kind::Send, owner, |engine, _, cookie| {
+            Some(engine.send(to, SendBuffer::Contiguous(bytes), mode, cookie))
         })
     }
 
@@ -130,8 +155,8 @@ impl Operations {
         if from_any {
             self.watch_all();
         }
-        self.start(Kind::Receive { from_any }, owner, |engine, cookie| {
-            engine.receive(from, ReceiveBuffer::Contiguous(room), cookie)
+        self.start(Kind::Receive { from_any }, owner, |engine, _, cookie| {
+            Some(engine.receive(from, ReceiveBuffer::Contiguous(room), cookie))
         })
     }
 
@@ -139,12 +164,15 @@ impl Operations {
         &self,
         kind: Kind,
         buffer: Vec<u8>,
-        begin: impl FnOnce(&mut Engine, u64) -> Started,
+        begin: impl FnOnce(&mut Engine, &mut Rma, u64) -> Option<Started>,
     ) -> Ticket {
         let mut driver = self.node.lock();
         let mut table = self.table();
-        if table.is_full() {
-            let text = format!("the limit of {} requests is reached", table.len());
+        if table.operations.is_full() {
+            let text = format!(
+                "the limit of {} requests is reached",
+                table.operations.len()
+            );
             return Ticket::Done((Err(Error::new(ErrorKind::Limit, text)), buffer));
         }
         let operation = Operation {
@@ -154,10 +182,14 @@ impl Operations {
             result: None,
             abandoned: false,
         };
-        let slot = table.insert(operation).expect("the table has room");
-        match begin(&mut driver.engine, slot.to_bits()) {
-            Started::Pending(handle) => table[slot].in_engine = Some(handle),
-            Started::Done(completion) => self.record(&mut table, completion),
+        let slot = table
+            .operations
+            .insert(operation)
+            .expect("the table has room");
+        match begin(&mut driver.engine, &mut table.rma, slot.to_bits()) {
+            Some(Started::Pending(handle)) => table.operations[slot].in_engine = Some(handle),
+            Some(Started::Done(completion)) => self.record(&mut table, completion),
+            None => table.collect_transfers(),
         }
         take_outcome(&mut table, slot).map_or(Ticket::Pending(slot), Ticket::Done)
     }
@@ -176,18 +208,18 @@ impl Operations {
         let Ticket::Pending(slot) = *ticket else {
             return true;
         };
-        let polled = self.node.poll(|driver, moved| {
-            let engine = &mut driver.engine;
-            let mut table = self.table();
-            self.collect(engine, &mut table);
+        let polled = self.poll(|engine, table, moved| {
             if !moved
-                && matches!(table[slot].kind, Kind::Receive { from_any: true })
+                && matches!(
+                    table.operations[slot].kind,
+                    Kind::Receive { from_any: true }
+                )
                 && self.is_deserted(engine)
-                && self.withdraw(engine, &mut table, slot)
+                && self.withdraw(engine, table, slot)
             {
-                table[slot].result = Some(Err(self.deserted()));
+                table.operations[slot].result = Some(Err(self.deserted()));
             }
-            take_outcome(&mut table, slot)
+            take_outcome(table, slot)
         });
         // The thread that has the engine collects for all.
         let outcome = polled.unwrap_or_else(|| take_outcome(&mut self.table(), slot));
@@ -202,13 +234,41 @@ impl Operations {
         }
     }
 
-    /// Gives up the outcome. The buffer is freed once the engine is done with it.
-    pub fn abandon(&self, ticket: Ticket) {
-        if let Ticket::Pending(slot) = ticket {
-            let mut table = self.table();
-            table[slot].abandoned = true;
-            take_outcome(&mut table, slot);
+    /// Gives up the ticket, for its outcome if it has one. Else the buffer is freed once the engine is
+    /// done with it.
+    pub fn abandon(&self, ticket: Ticket) -> Option<Outcome> {
+        match ticket {
+            Ticket::Done(outcome) => Some(outcome),
+            Ticket::Pending(slot) => {
+                let mut table = self.table();
+                table.operations[slot].abandoned = true;
+                take_outcome(&mut table, slot)
+            }
         }
+    }
+
+    /// Makes progress once, unless another thread is doing so, and lets `look` at the result. It is
+    /// told whether anything moved.
+    fn poll<R>(&self, look: impl FnOnce(&mut Engine, &mut Table, bool) -> R) -> Option<R> {
+        self.node.poll(|driver, moved| {
+            let mut table = self.table();
+            self.collect(&mut driver.engine, &mut table);
+            look(&mut driver.engine, &mut table, moved)
+        })
+    }
+
+    /// Makes progress until `look` has an answer.
+    fn wait_for<R>(&self, mut look: impl FnMut(&mut Engine, &mut Table, bool) -> Option<R>) -> R {
+        loop {
+            if let Some(answer) = self.poll(&mut look).flatten() {
+                return answer;
+            }
+        }
+    }
+
+    /// Makes progress once, and returns whether anything moved.
+    pub fn progress(&self) -> bool {
+        self.poll(|_, _, moved| moved).unwrap_or(true)
     }
 
     /// Makes progress once, and looks for a message.
@@ -216,33 +276,28 @@ impl Operations {
         if from.peer.is_none() {
             self.watch_all();
         }
-        loop {
-            let polled = self.node.poll(|driver, moved| {
-                let engine = &mut driver.engine;
-                if engine.has_completion() {
-                    self.collect(engine, &mut self.table());
+        self.wait_for(|engine, _, moved| {
+            Some(match engine.probe(from) {
+                Ok(Some(status)) => self.status(status).map(Some),
+                Ok(None) if !moved && from.peer.is_none() && self.is_deserted(engine) => {
+                    Err(self.deserted())
                 }
-                match engine.probe(from).map_err(Error::from_engine)? {
-                    Some(status) => self.status(status).map(Some),
-                    None if !moved && from.peer.is_none() && self.is_deserted(engine) => {
-                        Err(self.deserted())
-                    }
-                    None => Ok(None),
-                }
-            });
-            if let Some(found) = polled {
-                return found;
-            }
-        }
+                Ok(None) => Ok(None),
+                Err(error) => Err(Error::from_engine(error)),
+            })
+        })
     }
 
-    /// Leaves the job. Operations still in flight are cancelled.
+    /// Leaves the job. Puts and gets are waited for, and other operations are cancelled.
     pub fn close(&mut self) -> Result<()> {
         // A peer that was never told would take the leaving for a death.
         self.watch_all();
+        self.revoke_all();
+        let flushed = self.flush(None);
+        self.wait_for(|_, table, _| (!table.rma.owes_replies()).then_some(()));
         let closed = self.node.close();
         self.closed = true;
-        closed.map_err(Error::from_engine)
+        closed.map_err(Error::from_engine).and(flushed)
     }
 
     /// The engine notices the end only of peers that it has a channel to.
@@ -274,7 +329,7 @@ impl Operations {
 
     /// Cancels a receive unless it has matched, and returns whether it did.
     fn withdraw(&self, engine: &mut Engine, table: &mut Table, slot: Handle) -> bool {
-        let operation = &table[slot];
+        let operation = &table.operations[slot];
         let withdrawn = matches!(operation.kind, Kind::Receive { .. })
             && (operation.in_engine).is_some_and(|receive| engine.cancel_receive(receive));
         self.collect(engine, table);
@@ -283,21 +338,26 @@ impl Operations {
 
     fn collect(&self, engine: &mut Engine, table: &mut Table) {
         while let Some(completion) = engine.next_completion() {
-            self.record(table, completion);
+            if let Some(completion) = table.rma.on_completion(engine, completion) {
+                self.record(table, completion);
+            }
         }
+        table.rma.serve(engine);
+        table.collect_transfers();
+        table.segments.free_unused(engine, &mut table.rma);
     }
 
     fn record(&self, table: &mut Table, completion: Completion) {
         let slot = Handle::from_bits(completion.cookie);
-        let operation = &mut table[slot];
+        let operation = &mut table.operations[slot];
         if operation.abandoned {
-            table.remove(slot);
+            table.operations.remove(slot);
             return;
         }
         let status = completion.status;
         operation.in_engine = None;
         operation.result = Some(match (completion.result, operation.kind) {
-            (Ok(()), Kind::Send) => Ok(None),
+            (Ok(()), Kind::Send | Kind::Transfer(_)) => Ok(None),
             (Ok(()), Kind::Receive { .. }) => self.status(status).map(Some),
             (Err(intact_pml::Error::Cancelled), Kind::Receive { .. }) => Ok(None),
             (Err(intact_pml::Error::Truncated { length, capacity }), _) => self
@@ -328,8 +388,8 @@ impl Operations {
 
 /// Frees the slot of an operation that has ended.
 fn take_outcome(table: &mut Table, slot: Handle) -> Option<Outcome> {
-    let result = table[slot].result.take()?;
-    Some((result, table.remove(slot)?.buffer))
+    let result = table.operations[slot].result.take()?;
+    Some((result, table.operations.remove(slot)?.buffer))
 }
 
 /// Unwinding would end a borrow that the engine still holds. No code of the user's runs in `body`.

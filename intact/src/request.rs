@@ -100,11 +100,11 @@ impl<'job> Request<'job> {
         Self { operations, ticket }
     }
 
-    fn test(&mut self) -> bool {
+    pub fn test(&mut self) -> bool {
         self.operations.test(&mut self.ticket)
     }
 
-    fn wait(mut self) -> Outcome {
+    pub fn wait(mut self) -> Outcome {
         self.operations.wait(self.take_ticket())
     }
 

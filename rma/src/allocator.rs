@@ -45,7 +45,7 @@ impl Allocator {
     }
 
     /// The free bytes on both sides of `block`, with the block itself.
-    pub fn room_around(&self, block: &Range<usize>) -> Range<usize> {
+    fn room_around(&self, block: &Range<usize>) -> Range<usize> {
         let own = units_of(block);
         let mut room = 0..self.len;
         // Neighbours that touch come as one range.
@@ -60,25 +60,35 @@ impl Allocator {
         room
     }
 
-    /// Where `block` goes at the length `len`, which may overlap where it was. A shorter one stays
-    /// where it is. If there is no room, nothing changes.
-    pub fn reallocate(&mut self, block: &Range<usize>, len: usize) -> Option<Range<usize>> {
-        let in_place = block.start..block.start.checked_add(len)?;
+    /// Gives `block` the length `len`, or gives `None` for lack of room. If it must move, `move_to`
+    /// is told its new start, which may lie within it. Unless that succeeds, nothing changes.
+    pub fn reallocate<E>(
+        &mut self,
+        block: &Range<usize>,
+        len: usize,
+        move_to: impl FnOnce(usize) -> Result<(), E>,
+    ) -> Result<Option<Range<usize>>, E> {
         if block.is_empty() {
-            return self.allocate(len);
+            return Ok(self.allocate(len));
         }
-        if in_place.end <= (units_of(block).end * UNIT).min(self.len) {
-            let spare = units_of(&in_place).end..units_of(block).end;
-            if !spare.is_empty() {
-                self.units.free_range(spare);
-            }
-            return Some(in_place);
+        if len <= (units_of(block).end * UNIT).min(self.len) - block.start {
+            let in_place = block.start..block.start + len;
+            self.free(&(units_of(&in_place).end * UNIT..block.end));
+            return Ok(Some(in_place));
         }
-        if self.room_around(block).len() >= len {
+        if let Some(elsewhere) = self.allocate(len) {
+            move_to(elsewhere.start).inspect_err(|_| self.free(&elsewhere))?;
             self.free(block);
-            return self.allocate(len);
+            return Ok(Some(elsewhere));
         }
-        self.allocate(len).inspect(|_| self.free(block))
+        let room = self.room_around(block);
+        if room.len() < len {
+            return Ok(None);
+        }
+        // No other hole is large enough, so that is where it will go.
+        move_to(room.start)?;
+        self.free(block);
+        Ok(self.allocate(len))
     }
 }
 
@@ -117,7 +127,18 @@ mod tests {
                     .then(|| blocks.swap_remove(which % blocks.len()));
                 let new = match (&old, action) {
                     (None, _) => allocator.allocate(len),
-                    (Some(old), 1) => allocator.reallocate(old, len),
+                    (Some(old), 1) => {
+                        if !old.is_empty() {
+                            let refused = allocator.reallocate(old, old.len() + UNIT, |_| Err(()));
+                            prop_assert!(matches!(refused, Err(()) | Ok(None)));
+                        }
+                        let mut start = old.start;
+                        let moved = allocator.reallocate(old, len, |to| {
+                            start = to;
+                            Ok::<(), ()>(())
+                        });
+                        moved.unwrap().inspect(|new| assert!(old.is_empty() || new.start == start))
+                    }
                     (Some(old), _) => {
                         allocator.free(old);
                         continue;

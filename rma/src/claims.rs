@@ -95,7 +95,10 @@ impl Claims {
     }
 
     fn index_of(&self, claim: Claim) -> Option<usize> {
-        (self.entries.binary_search_by_key(&claim.0, |entry| entry.claim.0)).ok()
+        (self
+            .entries
+            .binary_search_by_key(&claim.0, |entry| entry.claim.0))
+        .ok()
     }
 }
 

@@ -286,7 +286,9 @@ impl Origin {
         handle: Handle,
         reply: Completion,
     ) {
-        let Operation { place, reply_len, .. } = self.operations[handle];
+        let Operation {
+            place, reply_len, ..
+        } = self.operations[handle];
         let (verdict, len) = (reply.status.source, reply.status.length);
         let result = match (reply.result, Refusal::from_code(verdict)) {
             (Ok(()), _) if verdict == 0 && len == reply_len => Ok(()),

@@ -55,7 +55,13 @@ impl Segment {
             return Err(Refusal::BadKey);
         }
         let (size, writes) = (self.memory.len() as u64, request.kind != GET);
-        let range = admit(self.rights, size, writes, request.offset.get(), request.len.get())?;
+        let range = admit(
+            self.rights,
+            size,
+            writes,
+            request.offset.get(),
+            request.len.get(),
+        )?;
         Ok(range.start as usize..range.end as usize)
     }
 
@@ -83,7 +89,10 @@ impl Rma {
         key: &mut Key,
     ) -> Result<Handle, String> {
         if self.segments.is_full() {
-            return Err(format!("the limit of {} segments is reached", self.segments.len()));
+            return Err(format!(
+                "the limit of {} segments is reached",
+                self.segments.len()
+            ));
         }
         key.parts = match memory.len() {
             0 => Vec::new(),

@@ -195,17 +195,35 @@ impl Rma {
             }
         }
         let visitor = self.target.visitor(peer);
-        let Head::Waiting { tag, request, mut claim } = visitor.head else {
+        let Head::Waiting {
+            tag,
+            request,
+            mut claim,
+        } = visitor.head
+        else {
             return false;
         };
         if visitor.services >= SERVICES_PER_PEER || !has_room {
             return false;
         }
         let Some(hold) = self.try_hold(&request, &mut claim).transpose() else {
-            self.target.visitor(peer).head = Head::Waiting { tag, request, claim };
+            self.target.visitor(peer).head = Head::Waiting {
+                tag,
+                request,
+                claim,
+            };
             return false;
         };
-        self.start(engine, Service { peer, tag, request, hold, stage: Stage::Landing });
+        self.start(
+            engine,
+            Service {
+                peer,
+                tag,
+                request,
+                hold,
+                stage: Stage::Landing,
+            },
+        );
         true
     }
 
@@ -224,7 +242,11 @@ impl Rma {
         match read.result {
             Ok(()) if makes_sense => {
                 let (tag, claim) = (read.status.tag, None);
-                visitor.head = Head::Waiting { tag, request, claim };
+                visitor.head = Head::Waiting {
+                    tag,
+                    request,
+                    claim,
+                };
             }
             Ok(()) => engine.expel(peer, MALFORMED),
             Err(error) => break_off(engine, peer, &error),
@@ -244,7 +266,11 @@ impl Rma {
         let held = segment.admit(request).and_then(|range| {
             if claim.is_none() && segment.free_places >= notifies {
                 segment.free_places -= notifies;
-                let purpose = if request.kind == GET { Use::Read } else { Use::Write };
+                let purpose = if request.kind == GET {
+                    Use::Read
+                } else {
+                    Use::Write
+                };
                 *claim = Some(segment.claims.request(range.clone(), purpose, Holder::Peer));
             }
             match claim.filter(|&claim| segment.claims.grant(claim)) {
@@ -252,7 +278,11 @@ impl Rma {
                 Some(_) if request.kind == GET && segment.first_spoiled(&range).is_some() => {
                     Err(Refusal::Spoiled)
                 }
-                Some(claim) => Ok(Some(Hold { segment: handle, range, claim })),
+                Some(claim) => Ok(Some(Hold {
+                    segment: handle,
+                    range,
+                    claim,
+                })),
             }
         });
         if let (Err(_), Some(claim)) = (&held, *claim) {
@@ -264,10 +294,16 @@ impl Rma {
     }
 
     fn start<T: Transport, D: Datatype>(&mut self, engine: &mut Engine<T, D>, service: Service) {
-        let Service { peer, tag, request, .. } = service;
+        let Service {
+            peer, tag, request, ..
+        } = service;
         let bytes = (service.hold.as_ref().ok())
             .map(|hold| (self.segments[hold.segment].memory, hold.range.clone()));
-        let handle = self.target.services.insert(service).expect("the list has room");
+        let handle = self
+            .target
+            .services
+            .insert(service)
+            .expect("the list has room");
         let visitor = self.target.visitor(peer);
         visitor.head = Head::None;
         visitor.services += 1;
@@ -286,7 +322,9 @@ impl Rma {
         let cookie = Cookie::TargetData(handle).to_bits();
         match done(engine.receive(&from, ReceiveBuffer::Contiguous(room), cookie)) {
             None => {}
-            Some(Completion { result: Err(error), .. }) if !may_have_written(&error) => {
+            Some(Completion {
+                result: Err(error), ..
+            }) if !may_have_written(&error) => {
                 break_off(engine, peer, &error);
                 self.after_put(engine, handle, Stage::Broken);
             }
@@ -372,7 +410,11 @@ impl Rma {
             peer: service.peer,
             context: REPLIES,
             tag: service.tag,
-            source: service.hold.as_ref().err().map_or(0, |&refusal| refusal as i32),
+            source: service
+                .hold
+                .as_ref()
+                .err()
+                .map_or(0, |&refusal| refusal as i32),
         };
         let buffer = SendBuffer::Contiguous(bytes.unwrap_or(Source::from(&[][..])));
         let cookie = Cookie::TargetReply(handle).to_bits();

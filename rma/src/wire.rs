@@ -59,8 +59,13 @@ pub enum Refusal {
 
 impl Refusal {
     pub(crate) fn from_code(code: i32) -> Option<Self> {
-        [Self::BadKey, Self::OutOfBounds, Self::Forbidden, Self::Spoiled]
-            .into_iter()
-            .find(|&refusal| refusal as i32 == code)
+        [
+            Self::BadKey,
+            Self::OutOfBounds,
+            Self::Forbidden,
+            Self::Spoiled,
+        ]
+        .into_iter()
+        .find(|&refusal| refusal as i32 == code)
     }
 }

@@ -1,8 +1,8 @@
 //! The set of real transports, as one type, so that the hot path has no dynamic dispatch.
 
 use intact_btl::{
-    Access, Backlog, Card, ConnectError, Event, Exposure, Faulty, Fence, Flow, Frame, Full, Link, LinkId,
-    Loopback, NotStarted, RailId, RawHeader, RdmaDone, RdmaTuning, Registration,
+    Access, Backlog, Card, ConnectError, Event, Exposure, Faulty, Fence, Flow, Frame, Full, Link,
+    LinkId, Loopback, NotStarted, RailId, RawHeader, RdmaDone, RdmaTuning, Registration,
     RegistrationCounts, Remote, Time, Transport,
 };
 use intact_btl_sm::SharedMemory;

@@ -158,7 +158,9 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             return None;
         }
         let (peer, tag) = (None, None);
-        let index = core.unexpected_index.find(&Pattern { context, peer, tag })?;
+        let index = core
+            .unexpected_index
+            .find(&Pattern { context, peer, tag })?;
         core.unexpected_index.remove(index);
         let message = core.unexpected.handle_at(index);
         Some((message, core.unexpected[message].envelope.peer))

@@ -348,7 +348,12 @@ impl<D: Datatype> Core<D> {
         self.start_streaming(channel, handle);
     }
 
-    fn rdma_direction<T: Transport>(&self, bml: &Bml<T>, channel: &Channel, buffer: &SendBuffer<D>) -> Option<Direction> {
+    fn rdma_direction<T: Transport>(
+        &self,
+        bml: &Bml<T>,
+        channel: &Channel,
+        buffer: &SendBuffer<D>,
+    ) -> Option<Direction> {
         let rail = channel.endpoint.quickest();
         let tuning = channel.endpoint.rdma_tuning(rail)?;
         let SendBuffer::Contiguous(bytes) = buffer else {
@@ -357,7 +362,8 @@ impl<D: Datatype> Core<D> {
         match self.config.rendezvous {
             _ if channel.is_copying() || bytes.len() < channel.eager_below => None,
             Rendezvous::Auto => {
-                let pays = bytes.len() >= tuning.from || bml.is_shared(&channel.endpoint, rail, *bytes);
+                let pays =
+                    bytes.len() >= tuning.from || bml.is_shared(&channel.endpoint, rail, *bytes);
                 pays.then_some(Direction::Get)
             }
             Rendezvous::Copy => None,

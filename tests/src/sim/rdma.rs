@@ -244,7 +244,9 @@ impl Network {
             let now = self.now;
             eprintln!("{now:?} {from}->{to} rail {rail} RDMA {token:x} ends, whole: {whole}");
         }
-        self.ports[from].ended.push_back(RdmaDone::new(token, whole));
+        self.ports[from]
+            .ended
+            .push_back(RdmaDone::new(token, whole));
         self.wake(from, self.now);
     }
 
