@@ -7,6 +7,7 @@ mod mpirun_line;
 mod open_mpi;
 mod param_files;
 mod pingpong;
+mod report;
 mod run;
 mod selection;
 
@@ -46,6 +47,8 @@ enum Command {
         intact pingpong --listen 0.0.0.0:7070    # on host a\n  \
         intact pingpong --connect a:7070         # on host b")]
     Pingpong(pingpong::Options),
+    /// Merge the records of any number of jobs, and name the suspect link, interface or host
+    Report(report::Options),
 }
 
 fn main() -> ExitCode {
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
         Command::Run { words } => run::exec_mpirun(words).map(|never| match never {}),
         Command::Env => exports::print().map(success),
         Command::Pingpong(options) => pingpong::run(&options).map(success),
+        Command::Report(options) => report::run(&options),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("intact: {error:#}");

@@ -1,0 +1,105 @@
+//! All that a report says, in whatever form.
+
+use std::process::ExitCode;
+
+use intact_records::Kind;
+
+use crate::cluster::{Class, Cluster, HostId, Traffic};
+use crate::inference::Topology;
+use crate::input::Notes;
+use crate::suspect::{self, Suspect};
+
+/// A report in one word, about the cluster or about the host that was asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// No damage points there.
+    Clean = 0,
+    /// A host is to blame.
+    Suspect = 3,
+    /// There is damage that the evidence cannot place, or records that could not be read.
+    Inconclusive = 4,
+    /// Nothing is known.
+    NoRecords = 5,
+}
+
+impl Verdict {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Clean => "clean",
+            Self::Suspect => "suspect",
+            Self::Inconclusive => "inconclusive",
+            Self::NoRecords => "no_records",
+        }
+    }
+}
+
+impl From<Verdict> for ExitCode {
+    fn from(verdict: Verdict) -> Self {
+        Self::from(verdict as u8)
+    }
+}
+
+pub struct Findings {
+    pub cluster: Cluster,
+    pub total: Traffic,
+    /// For damage.
+    pub suspects: Vec<Suspect>,
+    /// For losses and outages, which blame nobody.
+    pub losses: Vec<Suspect>,
+    pub notes: Notes,
+    /// The name given with `--host`, and the hosts that go by it.
+    pub asked: Option<(String, Vec<HostId>)>,
+    pub verdict: Verdict,
+}
+
+impl Findings {
+    pub fn new(cluster: Cluster, notes: Notes, host: Option<String>) -> Self {
+        let topology = Topology::new(&cluster);
+        let mut findings = Self {
+            total: cluster.paths.iter().sum(),
+            suspects: suspect::find(&topology, Class::Damage),
+            losses: suspect::find(&topology, Class::Loss),
+            notes,
+            asked: host.map(|name| {
+                let hosts = cluster.hosts_named(&name);
+                (name, hosts)
+            }),
+            cluster,
+            verdict: Verdict::NoRecords,
+        };
+        findings.verdict = findings.judge();
+        findings
+    }
+
+    pub fn is_asked(&self, host: HostId) -> bool {
+        self.asked
+            .as_ref()
+            .is_none_or(|(_, hosts)| hosts.contains(&host))
+    }
+
+    /// Whether there may be damage that this report does not show.
+    pub fn is_incomplete(&self) -> bool {
+        self.notes.incomplete || self.total.counts.of_kind(Kind::Unknown) > 0
+    }
+
+    fn judge(&self) -> Verdict {
+        let cluster = &self.cluster;
+        let mut blamed = self
+            .suspects
+            .iter()
+            .flat_map(|suspect| suspect.blamed_hosts(cluster));
+        let may_be = |suspect: &Suspect| match &self.asked {
+            Some((_, hosts)) => hosts.iter().any(|&host| suspect.may_be(cluster, host)),
+            None => true,
+        };
+        if !(0..cluster.hosts.len() as HostId).any(|host| self.is_asked(host)) {
+            Verdict::NoRecords
+        } else if blamed.any(|host| self.is_asked(host)) {
+            Verdict::Suspect
+        } else if self.is_incomplete() || self.suspects.iter().any(may_be) {
+            Verdict::Inconclusive
+        } else {
+            Verdict::Clean
+        }
+    }
+}

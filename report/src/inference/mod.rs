@@ -1,0 +1,200 @@
+//! Names the fewest parts that explain the faults between hosts, and what else might.
+
+mod model;
+mod part;
+mod search;
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use crate::cluster::PortId;
+use model::{Fit, Model};
+pub use part::{Part, PathId, Topology, Unit, Way};
+
+/// An explanation is ruled out once another is 100 times as likely. This is the logarithm.
+pub const DECISIVE: f64 = 4.605;
+/// Rates within this factor of each other may come from one defect.
+const SAME_DEFECT: f32 = 30.0;
+
+#[derive(Debug)]
+pub struct Cause {
+    pub part: Part,
+    /// The paths whose faults it explains.
+    pub faulty: Vec<PathId>,
+    /// Other hardware that the evidence does not rule out.
+    pub alternatives: Vec<Part>,
+    rate: f32,
+}
+
+/// `faults` has a count for each of the cluster's paths, and zero for those within a host.
+pub fn explain(topology: &Topology, faults: impl Iterator<Item = u64>) -> Vec<Cause> {
+    let mut model = Model::new(topology, faults);
+    let runner_up = search::solve(&mut model);
+
+    let mut explained = FxHashMap::<Part, Vec<PathId>>::default();
+    let mut links = BTreeMap::<_, Vec<PathId>>::new();
+    for path in model.faulty_paths() {
+        match model.cause(path) {
+            Some(part) => explained.entry(part).or_default().push(path),
+            None => links.entry(topology.link_of(path)).or_default().push(path),
+        }
+    }
+
+    let mut causes = Vec::new();
+    for (part, rate) in model.bad_parts() {
+        let Some(faulty) = explained.remove(&part) else {
+            continue;
+        };
+        let doubts = search::doubts(&mut model, part, rate);
+        let mut alternatives = doubts.rivals;
+        let is_disputed = runner_up
+            .as_ref()
+            .is_some_and(|parts| !parts.iter().any(|other| other.unit == part.unit));
+        if (doubts.coincidence || is_disputed) && !part.unit.is_shared() {
+            alternatives.push(Part::NETWORK);
+        }
+        if is_disputed && part.unit.is_shared() {
+            let parts = runner_up.iter().flatten();
+            alternatives.extend(parts.filter(|&&other| model.rate_of(other).is_none()));
+        }
+        causes.push(Cause {
+            part,
+            faulty,
+            alternatives,
+            rate,
+        });
+    }
+    let mut fits = FxHashMap::default();
+    causes.extend(
+        links
+            .into_values()
+            .map(|paths| link(&model, &mut fits, paths)),
+    );
+
+    let mut causes = unite(topology, causes);
+    for cause in &mut causes {
+        let Cause {
+            part, alternatives, ..
+        } = cause;
+        alternatives.retain(|other| other.unit != part.unit);
+        alternatives.sort_unstable();
+        alternatives.dedup_by_key(|other| other.unit);
+    }
+    causes
+}
+
+/// The cause for one or both directions of a link that no wider part explains.
+fn link(model: &Model, fits: &mut FxHashMap<Part, Fit>, faulty: Vec<PathId>) -> Cause {
+    let (from, to) = model.topology.ports(faulty[0]);
+    // The model pays for each direction, though one defect would do for both.
+    let (way, overpaid) = match faulty.len() {
+        1 => (Way::Sends, 0.0),
+        _ => (Way::Both, model.link_cost),
+    };
+    let mut alternatives = Vec::new();
+    for &path in &faulty {
+        for part in model.topology.parts_on(model.topology.ports(path)) {
+            if model.rate_of(part).is_some() {
+                // The link may be no more than an unlucky path of a part that is bad anyway.
+                if model.nearly_explained(path) {
+                    alternatives.push(part);
+                }
+                continue;
+            }
+            let fit = *fits.entry(part).or_insert_with(|| model.fit(part));
+            let explained = faulty.iter().filter(|&&path| {
+                let mut crossed = model.topology.parts_on(model.topology.ports(path));
+                crossed.any(|other| other == part) && model.would_explain(path, fit.rate)
+            });
+            if explained.count() > 0 && fit.gain - overpaid > -DECISIVE {
+                alternatives.push(part);
+            }
+        }
+    }
+    Cause {
+        part: Part {
+            unit: Unit::Link(from, to),
+            way,
+        },
+        rate: faulty
+            .iter()
+            .map(|&path| model.observed_rate(path))
+            .fold(0.0, f32::max),
+        faulty,
+        alternatives,
+    }
+}
+
+/// Makes one cause of those that are one defect with uneven rates.
+fn unite(topology: &Topology, mut causes: Vec<Cause>) -> Vec<Cause> {
+    let host_of = |port: PortId| topology.cluster.port(port).host;
+    // Wide before narrow, so that each finds those that it may be a piece of.
+    causes.sort_by_key(|cause| std::cmp::Reverse(cause.part));
+    let mut united = BTreeMap::<Unit, Cause>::new();
+    for cause in causes {
+        let unit = cause.part.unit;
+        let wholes = match unit {
+            Unit::Link(from, to) => [from, to]
+                .iter()
+                .flat_map(|&port| [Unit::Interface(port), Unit::Host(host_of(port))])
+                .collect(),
+            Unit::Interface(port) => vec![Unit::Host(host_of(port))],
+            _ => Vec::new(),
+        };
+        let is_piece_of = |whole: &Cause| {
+            let crosses = |&path: &PathId| {
+                let mut parts = topology.parts_on(topology.ports(path));
+                parts.any(|part| part == whole.part)
+            };
+            cause.faulty.iter().all(crosses)
+                && (whole.alternatives.is_empty() || cause.rate < SAME_DEFECT * whole.rate)
+        };
+        let whole = wholes
+            .into_iter()
+            .find(|whole| united.get(whole).is_some_and(is_piece_of));
+        match united.get_mut(&whole.unwrap_or(unit)) {
+            Some(kept) if whole.is_some() => kept.faulty.extend(cause.faulty),
+            Some(kept) => kept.join(cause),
+            None => drop(united.insert(unit, cause)),
+        }
+    }
+
+    // A host whose every interface is bad is a bad host.
+    for host in 0..topology.cluster.hosts.len() as u32 {
+        let interfaces = topology
+            .ports_of(host)
+            .iter()
+            .map(|&port| Unit::Interface(port));
+        if interfaces.len() > 1 && interfaces.clone().all(|unit| united.contains_key(&unit)) {
+            for unit in interfaces {
+                let Some(mut cause) = united.remove(&unit) else {
+                    continue;
+                };
+                cause.part.unit = Unit::Host(host);
+                match united.get_mut(&cause.part.unit) {
+                    Some(kept) => kept.join(cause),
+                    None => drop(united.insert(cause.part.unit, cause)),
+                }
+            }
+        }
+    }
+    united.into_values().collect()
+}
+
+impl Cause {
+    /// Takes in another cause that names the same hardware.
+    fn join(&mut self, other: Self) {
+        if other.part.way != self.part.way {
+            self.part.way = Way::Both;
+        }
+        self.faulty.extend(other.faulty);
+        self.rate = self.rate.max(other.rate);
+        // Proof from either is proof.
+        if other.alternatives.is_empty() {
+            self.alternatives.clear();
+        } else if !self.alternatives.is_empty() {
+            self.alternatives.extend(other.alternatives);
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The parts that can be at fault, and the paths that cross each.
+
+use rustc_hash::FxHashMap;
+
+use crate::cluster::{Cluster, HostId, PortId};
+
+/// An index into the cluster's paths.
+pub type PathId = u32;
+
+/// With fewer hosts, the network is no more than a link.
+const HOSTS_OF_A_NETWORK: usize = 3;
+
+/// A piece of hardware, from the narrowest to the widest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Unit {
+    /// All between two ports. The first is the sender, if the damage goes one way.
+    Link(PortId, PortId),
+    Interface(PortId),
+    Host(HostId),
+    /// The network of all interfaces with the name of this one.
+    Rail(PortId),
+    Network,
+}
+
+impl Unit {
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::Rail(_) | Self::Network)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Way {
+    Sends,
+    Receives,
+    Both,
+    /// In a host's memory, or between its own processes.
+    Within,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Part {
+    pub unit: Unit,
+    pub way: Way,
+}
+
+impl Part {
+    pub const NETWORK: Self = Self {
+        unit: Unit::Network,
+        way: Way::Both,
+    };
+}
+
+/// The paths between different hosts, indexed by port.
+pub struct Topology<'a> {
+    pub cluster: &'a Cluster,
+    pub path_count: usize,
+    sent: Vec<Vec<PathId>>,
+    received: Vec<Vec<PathId>>,
+    /// For each host, its ports that have such paths.
+    host_ports: Vec<Vec<PortId>>,
+    /// For each port, the first of its rail, if that is a network but not the only one.
+    rail_of: Vec<Option<PortId>>,
+    has_network: bool,
+}
+
+impl<'a> Topology<'a> {
+    pub fn new(cluster: &'a Cluster) -> Self {
+        let mut sent = vec![Vec::new(); cluster.ports.len()];
+        let mut received = sent.clone();
+        for (id, path) in (0..).zip(&cluster.paths) {
+            if !cluster.is_within_host(path) {
+                sent[path.from as usize].push(id);
+                received[path.to as usize].push(id);
+            }
+        }
+        let mut host_ports = vec![Vec::new(); cluster.hosts.len()];
+        let mut rails = FxHashMap::<_, Vec<PortId>>::default();
+        for (id, port) in (0..).zip(&cluster.ports) {
+            if sent[id as usize].len() + received[id as usize].len() > 0 {
+                host_ports[port.host as usize].push(id);
+                rails
+                    .entry((&port.transport, &port.interface))
+                    .or_default()
+                    .push(id);
+            }
+        }
+        let mut rail_of = vec![None; cluster.ports.len()];
+        for rail in rails.values() {
+            if rails.len() > 1 && rail.len() >= HOSTS_OF_A_NETWORK {
+                rail.iter()
+                    .for_each(|&port| rail_of[port as usize] = Some(rail[0]));
+            }
+        }
+        let hosts = host_ports.iter().filter(|ports| !ports.is_empty());
+        Self {
+            cluster,
+            path_count: sent.iter().map(Vec::len).sum(),
+            has_network: hosts.count() >= HOSTS_OF_A_NETWORK,
+            sent,
+            received,
+            host_ports,
+            rail_of,
+        }
+    }
+
+    pub fn port_count(&self) -> usize {
+        self.host_ports.iter().map(Vec::len).sum()
+    }
+
+    pub fn ports_of(&self, host: HostId) -> &[PortId] {
+        &self.host_ports[host as usize]
+    }
+
+    pub fn ports(&self, path: PathId) -> (PortId, PortId) {
+        let path = &self.cluster.paths[path as usize];
+        (path.from, path.to)
+    }
+
+    /// The same for both directions of a link.
+    pub fn link_of(&self, path: PathId) -> (PortId, PortId) {
+        let (from, to) = self.ports(path);
+        (from.min(to), from.max(to))
+    }
+
+    pub fn find(&self, from: PortId, to: PortId) -> Option<PathId> {
+        let sent = &self.sent[from as usize];
+        let place = sent.binary_search_by_key(&to, |&path| self.ports(path).1);
+        place.ok().map(|place| sent[place])
+    }
+
+    /// The paths that cross `part`. None does that lies within a host.
+    pub fn scope(&self, part: Part) -> Vec<PathId> {
+        let all_ports = 0..self.sent.len() as PortId;
+        let (ports, way) = match part.unit {
+            Unit::Link(from, to) => {
+                let back = self.find(to, from).filter(|_| part.way == Way::Both);
+                return self.find(from, to).into_iter().chain(back).collect();
+            }
+            Unit::Interface(port) => (vec![port], part.way),
+            Unit::Host(host) => (self.ports_of(host).to_vec(), part.way),
+            Unit::Rail(rail) => {
+                let on_rail = |&port: &PortId| self.rail_of[port as usize] == Some(rail);
+                (all_ports.filter(on_rail).collect(), Way::Sends)
+            }
+            Unit::Network => (all_ports.collect(), Way::Sends),
+        };
+        let mut scope = Vec::new();
+        for port in ports {
+            if matches!(way, Way::Sends | Way::Both) {
+                scope.extend(&self.sent[port as usize]);
+            }
+            if matches!(way, Way::Receives | Way::Both) {
+                scope.extend(&self.received[port as usize]);
+            }
+        }
+        scope
+    }
+
+    /// The parts wider than a link that a path from one port to another crosses.
+    pub fn parts_on(&self, (from, to): (PortId, PortId)) -> impl Iterator<Item = Part> + use<> {
+        let [sending, receiving] =
+            [(from, Way::Sends), (to, Way::Receives)].map(|(port, way)| self.parts_at(port, way));
+        sending.chain(receiving)
+    }
+
+    /// The half of those that the port at one end decides.
+    pub fn parts_at(&self, port: PortId, way: Way) -> impl Iterator<Item = Part> + use<> {
+        let (interface, host) = (
+            Unit::Interface(port),
+            Unit::Host(self.cluster.port(port).host),
+        );
+        let own = [
+            (interface, way),
+            (interface, Way::Both),
+            (host, way),
+            (host, Way::Both),
+        ];
+        let shared = [
+            self.rail_of[port as usize].map(Unit::Rail),
+            self.has_network.then_some(Unit::Network),
+        ];
+        let shared = shared
+            .into_iter()
+            .flatten()
+            .filter(move |_| way == Way::Sends);
+        own.into_iter()
+            .chain(shared.map(|unit| (unit, Way::Both)))
+            .map(|(unit, way)| Part { unit, way })
+    }
+
+    /// How many of `paths` cross each part that any of them crosses, in the order of the parts.
+    pub fn crossings(&self, paths: impl Iterator<Item = PathId>) -> Vec<(Part, usize)> {
+        let mut ends = FxHashMap::<_, usize>::default();
+        for (from, to) in paths.map(|path| self.ports(path)) {
+            *ends.entry((from, Way::Sends)).or_default() += 1;
+            *ends.entry((to, Way::Receives)).or_default() += 1;
+        }
+        let mut parts = FxHashMap::<_, usize>::default();
+        for ((port, way), count) in ends {
+            for part in self.parts_at(port, way) {
+                *parts.entry(part).or_default() += count;
+            }
+        }
+        let mut parts = Vec::from_iter(parts);
+        parts.sort_unstable();
+        parts
+    }
+}

@@ -1,0 +1,106 @@
+//! Internal to Intact, with no stable API: from records of faults to suspect hardware.
+//!
+//! [`report`] reads records (`input`), sums them for each directed path (`tally`, `cluster`), finds
+//! the parts that explain the damage (`inference`, `suspect`) and prints the result (`render`).
+#![forbid(unsafe_code)]
+
+mod cluster;
+mod findings;
+mod inference;
+mod input;
+mod output;
+mod render;
+mod suspect;
+mod tally;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use findings::Verdict;
+
+/// The flags of every command that ends in a report.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[group(id = "report")]
+pub struct Options {
+    /// Give the report as JSON
+    #[arg(long, group = "report_format")]
+    json: bool,
+    /// Give the report as one self-contained web page
+    #[arg(long, group = "report_format")]
+    html: bool,
+    /// Give the report as Prometheus text, for node_exporter's textfile collector
+    #[arg(long, group = "report_format")]
+    prometheus: bool,
+    /// Write the report to FILE, replacing it in one step, and not to standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Let the exit status and the Prometheus text speak of this host alone
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    host: Option<String>,
+    /// Treat injected faults as real ones, to rehearse an alarm
+    #[arg(long)]
+    blame_injected: bool,
+}
+
+/// What each exit status means, for a command's help.
+pub const EXIT_STATUS_HELP: &str = "Exit status:
+  0  no damage (with --host: none that points at that host)
+  1  an error, so no report
+  2  a wrong command line
+  3  a host is to blame (with --host: that host)
+  4  the evidence cannot tell, or some records could not be read
+  5  no records (with --host: none of that host)";
+
+/// Where records come from.
+#[derive(Clone, Copy, Debug)]
+pub enum Source<'a> {
+    /// A file, or a folder with all that is below it.
+    Path(&'a Path),
+    /// JSON Lines in memory.
+    Lines {
+        /// What notes call them.
+        name: &'a str,
+        /// The lines.
+        text: &'a [u8],
+    },
+}
+
+/// Why there is no report.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A [`Source::Path`] cannot be opened.
+    #[error("cannot read records from {path:?}: {cause}")]
+    Read {
+        /// The file or folder.
+        path: PathBuf,
+        /// The system's reason.
+        cause: io::Error,
+    },
+    /// The report cannot be written.
+    #[error("cannot write the report to {target}: {cause}")]
+    Write {
+        /// The file, or standard output.
+        target: String,
+        /// The system's reason.
+        cause: io::Error,
+    },
+}
+
+/// Merges `sources`, and writes the report where and how `options` say.
+pub fn report(sources: &[Source], options: &Options) -> Result<Verdict, Error> {
+    let mut reader = input::Reader::new(tally::Tally::new(options.blame_injected));
+    for source in sources {
+        reader.read(source)?;
+    }
+    let (tally, notes) = reader.finish();
+    let findings = findings::Findings::new(tally.into_cluster(), notes, options.host.clone());
+    output::write(options.output.as_deref(), |out| match options {
+        Options { json: true, .. } => render::json::write(out, &findings),
+        Options { html: true, .. } => render::html::write(out, &findings),
+        Options {
+            prometheus: true, ..
+        } => render::prometheus::write(out, &findings),
+        _ => render::table::write(out, &findings),
+    })?;
+    Ok(findings.verdict)
+}

@@ -1,0 +1,160 @@
+//! The report for node_exporter's textfile collector.
+//!
+//! Series are by host and interface, never by path, of which there may be a million. All are
+//! gauges, since they fall when old records are removed.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use crate::cluster::{Class, Traffic};
+use crate::findings::Findings;
+
+pub fn write(out: &mut dyn Write, findings: &Findings) -> io::Result<()> {
+    let cluster = &findings.cluster;
+    let mut single = |name, help, value: u64| gauge(out, name, help, [(String::new(), value)]);
+    single(
+        "report_status",
+        "The exit status of intact report.",
+        findings.verdict as u64,
+    )?;
+    single("report_records", "Records that were read.", cluster.records)?;
+    single(
+        "report_notes",
+        "Notes on input that was skipped.",
+        findings.notes.count as u64,
+    )?;
+    single(
+        "report_suspects",
+        "Suspects in all records.",
+        findings.suspects.len() as u64,
+    )?;
+    if let Some(period) = cluster.period {
+        let help = "The time of the newest record.";
+        single(
+            "report_last_record_timestamp_seconds",
+            help,
+            period.last_ms / 1000,
+        )?;
+    }
+
+    // The highest rate among the suspects that blame each.
+    let mut host_rates = vec![None; cluster.hosts.len()];
+    let mut blamed_ports = vec![false; cluster.ports.len()];
+    for suspect in &findings.suspects {
+        let rate = suspect.traffic.rate(Class::Damage).unwrap_or(f64::NAN);
+        for host in suspect.blamed_hosts(cluster) {
+            let highest: &mut Option<f64> = &mut host_rates[host as usize];
+            *highest = Some(highest.map_or(rate, |highest| highest.max(rate)));
+        }
+        for port in suspect.blamed_ports(cluster) {
+            blamed_ports[port as usize] = true;
+        }
+    }
+    let hosts = (0..)
+        .zip(host_rates)
+        .filter(|(host, _)| findings.is_asked(*host));
+    let hosts = hosts.map(|(host, rate)| (label("host", cluster.host_name(host)), rate));
+    let flags = hosts
+        .clone()
+        .map(|(labels, rate)| (labels, u8::from(rate.is_some())));
+    gauge(
+        out,
+        "host_suspect",
+        "1 if a suspect blames this host.",
+        flags,
+    )?;
+    let rates = hosts.filter_map(|(labels, rate)| Some((labels, format!("{:e}", rate?))));
+    gauge(
+        out,
+        "host_suspect_error_ratio",
+        "Faults per byte of the worst suspect that blames this host.",
+        rates,
+    )?;
+
+    let mut traffic = vec![[Traffic::default(); 2]; cluster.ports.len()];
+    for path in &cluster.paths {
+        traffic[path.from as usize][0] += path;
+        traffic[path.to as usize][1] += path;
+    }
+    let ports = cluster
+        .ports
+        .iter()
+        .enumerate()
+        .filter(|(_, port)| findings.is_asked(port.host));
+    let ports = ports.map(|(id, port)| {
+        let labels = [
+            label("host", cluster.host_name(port.host)),
+            label("interface", &port.interface),
+            label("transport", &port.transport),
+        ];
+        (labels.join(","), id)
+    });
+    let flags = ports
+        .clone()
+        .map(|(labels, id)| (labels, u8::from(blamed_ports[id])));
+    gauge(
+        out,
+        "interface_suspect",
+        "1 if a suspect blames this interface.",
+        flags,
+    )?;
+    let ways = ports.flat_map(|(labels, id)| {
+        let ways = ["out", "in"].into_iter().zip(traffic[id]);
+        ways.map(move |(way, traffic)| (format!("{labels},direction=\"{way}\""), traffic))
+    });
+    let bytes = ways
+        .clone()
+        .map(|(labels, traffic)| (labels, traffic.bytes));
+    gauge(
+        out,
+        "interface_bytes",
+        "Bytes on the paths from or to this interface.",
+        bytes,
+    )?;
+    let faults = ways.flat_map(|(labels, traffic)| {
+        let classes = ["damage", "loss", "injected"].into_iter().zip(Class::ALL);
+        classes.map(move |(name, class)| {
+            (
+                format!("{labels},class=\"{name}\""),
+                traffic.counts.of(class),
+            )
+        })
+    });
+    gauge(
+        out,
+        "interface_faults",
+        "Faults on those paths, whichever end is to blame.",
+        faults,
+    )
+}
+
+fn gauge(
+    out: &mut dyn Write,
+    name: &str,
+    help: &str,
+    series: impl IntoIterator<Item = (String, impl Display)>,
+) -> io::Result<()> {
+    writeln!(
+        out,
+        "# HELP intact_{name} {help}\n# TYPE intact_{name} gauge"
+    )?;
+    series
+        .into_iter()
+        .try_for_each(|(labels, value)| match labels.is_empty() {
+            true => writeln!(out, "intact_{name} {value}"),
+            false => writeln!(out, "intact_{name}{{{labels}}} {value}"),
+        })
+}
+
+/// Different values stay different, since a repeated series spoils the whole file.
+fn label(name: &str, value: &str) -> String {
+    let mut escaped = String::new();
+    for character in value.chars() {
+        match character {
+            '\\' | '"' => escaped.extend(['\\', character]),
+            '\n' => escaped.push_str("\\n"),
+            _ => escaped.push(character),
+        }
+    }
+    format!("{name}=\"{escaped}\"")
+}

@@ -1,0 +1,251 @@
+//! The sentences that the forms share. They hold names as the records give them, not yet escaped.
+
+use intact_records::Kind;
+
+use super::text::{counted, grouped, shortened, size, time};
+use crate::cluster::{Class, Cluster, HostId, Period, PortId};
+use crate::findings::{Findings, Verdict};
+use crate::inference::{Part, Unit, Way};
+use crate::suspect::{self, Suspect};
+
+const LONGEST_NAME: usize = 100;
+const MOST_LISTED: usize = 8;
+
+pub fn host(cluster: &Cluster, host: HostId) -> String {
+    shortened(cluster.host_name(host), LONGEST_NAME)
+}
+
+fn interface(cluster: &Cluster, port: PortId) -> String {
+    let port = cluster.port(port);
+    let name = if port.interface.is_empty() {
+        &port.transport
+    } else {
+        &port.interface
+    };
+    shortened(name, LONGEST_NAME)
+}
+
+pub fn port(cluster: &Cluster, port: PortId) -> String {
+    format!(
+        "{} {}",
+        host(cluster, cluster.port(port).host),
+        interface(cluster, port)
+    )
+}
+
+pub fn kind(part: Part) -> &'static str {
+    match part.unit {
+        Unit::Link(..) => "link",
+        Unit::Interface(_) => "interface",
+        Unit::Host(_) => "host",
+        Unit::Rail(_) | Unit::Network => "network",
+    }
+}
+
+/// Which one of its kind `part` is.
+pub fn place(cluster: &Cluster, part: Part) -> String {
+    let way = match part.way {
+        Way::Sends => "what it sends",
+        Way::Receives => "what it receives",
+        Way::Both => "both ways",
+        Way::Within => "its memory or traffic within it",
+    };
+    match part.unit {
+        Unit::Link(from, to) => {
+            let arrow = if part.way == Way::Both { "<->" } else { "->" };
+            format!("{} {arrow} {}", port(cluster, from), port(cluster, to))
+        }
+        Unit::Interface(id) => format!("{} ({way})", port(cluster, id)),
+        Unit::Host(id) => format!("{} ({way})", host(cluster, id)),
+        Unit::Rail(id) => format!("scattered over {}", interface(cluster, id)),
+        Unit::Network => "scattered faults".into(),
+    }
+}
+
+pub fn part(cluster: &Cluster, part: Part) -> String {
+    let space = if part.unit.is_shared() { ": " } else { " " };
+    format!("{}{space}{}", kind(part), place(cluster, part))
+}
+
+fn list(mut items: Vec<String>, separator: &str) -> String {
+    if items.len() > MOST_LISTED {
+        let more = items.split_off(MOST_LISTED).len();
+        items.push(format!("{} more", grouped(more as u64)));
+    }
+    items.join(separator)
+}
+
+fn host_list(cluster: &Cluster, hosts: impl Iterator<Item = HostId>) -> Vec<String> {
+    let mut seen = rustc_hash::FxHashSet::default();
+    hosts
+        .filter(|&id| seen.insert(id))
+        .map(|id| host(cluster, id))
+        .collect()
+}
+
+pub fn period(period: Period) -> String {
+    match (time(period.first_ms), time(period.last_ms)) {
+        (first, last) if first == last => format!("at {first} UTC"),
+        (first, last) => format!("from {first} to {last} UTC"),
+    }
+}
+
+pub fn headline(findings: &Findings) -> String {
+    let cluster = &findings.cluster;
+    let blamed = findings
+        .suspects
+        .iter()
+        .flat_map(|suspect| suspect.blamed_hosts(cluster));
+    let unread = findings.is_incomplete() && findings.suspects.is_empty();
+    match (
+        findings.verdict,
+        findings.asked.as_ref().map(|(name, _)| name),
+    ) {
+        (Verdict::NoRecords, None) => "No records, so nothing is known.".into(),
+        (Verdict::NoRecords, Some(name)) => {
+            format!("No records of {name}, so nothing is known of it.")
+        }
+        (Verdict::Clean, None) => "No suspects: no real damage was recorded.".into(),
+        (Verdict::Clean, Some(name)) => format!("No damage points at {name}."),
+        (Verdict::Suspect, None) => format!(
+            "Suspect hardware at {}.",
+            list(host_list(cluster, blamed), ", ")
+        ),
+        (Verdict::Suspect, Some(name)) => format!("Suspect hardware at {name}."),
+        (Verdict::Inconclusive, _) if unread => {
+            "No damage was found, but not all records could be read.".into()
+        }
+        (Verdict::Inconclusive, None) => {
+            "Data was damaged, but the evidence cannot tell at which host.".into()
+        }
+        (Verdict::Inconclusive, Some(name)) => {
+            format!("The evidence cannot tell whether {name} is at fault.")
+        }
+    }
+}
+
+pub fn coverage(findings: &Findings) -> Option<String> {
+    let cluster = &findings.cluster;
+    Some(format!(
+        "{} of {} on {}, {}. {} on {}.",
+        counted(cluster.records, "record"),
+        counted(cluster.jobs as u64, "job"),
+        counted(cluster.hosts.len() as u64, "host"),
+        period(cluster.period?),
+        size(findings.total.bytes),
+        counted(findings.total.paths, "path"),
+    ))
+}
+
+pub fn evidence(suspect: &Suspect) -> String {
+    let kinds = suspect.traffic.counts.by_kind(suspect.class);
+    let kinds = kinds.map(|(name, count)| format!("{} {name}", grouped(count)));
+    let mut text = format!(
+        "{} on {} of its {}",
+        Vec::from_iter(kinds).join(", "),
+        grouped(suspect.faulty.len() as u64),
+        counted(suspect.traffic.paths, "path"),
+    );
+    if let Some(seen) = suspect.period {
+        text += &format!(", {}", period(seen));
+    }
+    text.push('.');
+    if suspect.clean_paths > 0 {
+        text += &format!(
+            " {} of the same {} stayed clean, with bytes enough to show this rate.",
+            counted(suspect.clean_paths as u64, "other path"),
+            if matches!(suspect.part.unit, Unit::Link(..)) {
+                "hosts"
+            } else {
+                "host"
+            },
+        );
+    }
+    text
+}
+
+pub fn doubt(cluster: &Cluster, suspect: &Suspect) -> Option<String> {
+    let others = Vec::from_iter(
+        suspect
+            .alternatives
+            .iter()
+            .map(|&other| part(cluster, other)),
+    );
+    (!others.is_empty()).then(|| {
+        format!(
+            "The evidence cannot tell this from: {}.",
+            list(others, "; ")
+        )
+    })
+}
+
+/// What to do about it, or to learn more.
+pub fn advice(cluster: &Cluster, suspect: &Suspect) -> String {
+    let named = suspect
+        .explanations()
+        .flat_map(|part| suspect::hosts(cluster, part));
+    let hosts = host_list(cluster, named);
+    if suspect.alternatives.is_empty() {
+        return match (suspect.part.unit, suspect.part.way) {
+            (Unit::Link(..), _) => {
+                "Check the cables and switch ports between these two interfaces."
+            }
+            (Unit::Interface(_), _) => "Check this adapter, its cable and its switch port.",
+            (Unit::Host(_), Way::Within) => "Test this host's memory and processors.",
+            (Unit::Host(_), _) => "Check what this host's rails share: memory, PCIe and drivers.",
+            _ => "No host stands out. Check the switches, or run `intact check` for more evidence.",
+        }
+        .into();
+    }
+    if let [host] = &hosts[..]
+        && !suspect.explanations().any(|part| part.unit.is_shared())
+    {
+        return format!(
+            "It is at {host} either way. To tell the interface from the host, run `intact check` \
+             with a second interface there, or swap the adapter."
+        );
+    }
+    format!(
+        "To tell them apart, run `intact check` for longer, on {} and at least two other hosts.",
+        list(hosts, ", ")
+    )
+}
+
+pub const LOSSES: &str =
+    "Lost frames and outages blame nobody, as congestion and killed jobs cause them too.";
+
+/// What blames nobody, and what was skipped.
+pub fn remarks(findings: &Findings) -> Vec<String> {
+    let counts = &findings.total.counts;
+    let tallies = [
+        (
+            counts.of(Class::Injected),
+            "injected fault",
+            "shown, but no evidence without --blame-injected",
+        ),
+        (
+            counts.of_kind(Kind::GaveUp),
+            "frame",
+            "failed so often that the sender gave up",
+        ),
+        (
+            counts.of_kind(Kind::Unknown),
+            "fault",
+            "of a sort that only a newer intact can judge",
+        ),
+    ];
+    let tallies = tallies.iter().filter(|(count, ..)| *count > 0);
+    let mut remarks = Vec::from_iter(
+        tallies.map(|(count, noun, rest)| format!("{}: {rest}", counted(*count, noun))),
+    );
+    let notes = &findings.notes;
+    remarks.extend(notes.shown.iter().cloned());
+    if notes.count > notes.shown.len() {
+        let more = (notes.count - notes.shown.len()) as u64;
+        remarks.push(format!(
+            "and {} on what was skipped",
+            counted(more, "more note")
+        ));
+    }
+    remarks
+}
