@@ -1,4 +1,4 @@
-//! Two hosts made of namespaces, joined by veth pairs, and jobs that span them.
+//! Hosts made of namespaces, joined by veth pairs, and jobs that span them.
 //!
 //! Each host has its own network, name, processes and `/dev/shm`. The namespaces have no names, and
 //! end with all that runs in them when a pipe from the test closes, so nothing is left behind.
@@ -29,15 +29,58 @@ const UNSHARE: &str = "unshare --net --uts --pid --fork --kill-child --mount-pro
 pub struct Hosts {
     /// Whether the hosts are in a user namespace, for want of root's rights.
     is_unprivileged: bool,
-    /// Holds the PID namespace that `far`'s is nested in.
+    /// Holds the PID namespace that the others' are nested in.
     near: Child,
-    far: Option<Child>,
+    others: Vec<Child>,
     folder: TempDir,
 }
 
 impl Hosts {
     /// Panics if this user may not make namespaces.
     pub fn with_rails(rails: usize) -> Self {
+        let mut hosts = Self::near_alone();
+        hosts.add(FAR);
+        hosts.link("control", "10.99.0.1/24", "10.99.0.2/24");
+        for rail in 0..rails {
+            let [near, far] = [1, 2].map(|end| format!("10.0.{rail}.{end}/24"));
+            hosts.link(&format!("rail{rail}"), &near, &far);
+        }
+        hosts
+    }
+
+    /// The hosts `node1` onwards, in place of the far one. The near host only runs `mpirun`, and
+    /// has a switch for each rail. Node K has 10.0.N.K on `railN`.
+    pub fn switched(nodes: usize, rails: usize) -> Self {
+        let mut hosts = Self::near_alone();
+        assert!(
+            !hosts.is_unprivileged,
+            "this test needs root, to rewrite packets"
+        );
+        let rails = (0..rails).map(|rail| (format!("rail{rail}"), format!("10.0.{rail}")));
+        let networks: Vec<_> = rails
+            .chain([("control".into(), "10.99.0".into())])
+            .collect();
+        for (name, _) in &networks {
+            hosts.run(NEAR, &format!("ip link add name {name} up type bridge"));
+        }
+        hosts.run(NEAR, "ip address add 10.99.0.254/24 dev control");
+        for number in 1..=nodes {
+            let node = format!("node{number}");
+            hosts.add(&node);
+            for (name, subnet) in &networks {
+                let port = format!("name {name}-{number} up master {name}");
+                let end = format!("name {name} netns $(cat /run/hosts/{node})");
+                hosts.run(NEAR, &format!("ip link add {port} type veth peer {end}"));
+                let add = format!("ip address add {subnet}.{number}/24 dev {name}");
+                hosts.run(&node, &format!("{add}; ip link set dev {name} up"));
+            }
+        }
+        let is_late = "ip link show | grep -q NO-CARRIER || bridge link | grep -qv forwarding";
+        hosts.run(NEAR, &format!("while {is_late}; do sleep 0.02; done"));
+        hosts
+    }
+
+    fn near_alone() -> Self {
         let probe = Command::new("unshare").args(["--net", "true"]).output();
         let is_unprivileged = !probe.is_ok_and(|probe| probe.status.success());
         let user = if is_unprivileged {
@@ -46,21 +89,20 @@ impl Hosts {
             ""
         };
         let near = hold(&mut Command::new("sh"), &format!("{UNSHARE} {user}"), NEAR);
-        let mut hosts = Self {
+        let hosts = Self {
             is_unprivileged,
             near,
-            far: None,
+            others: Vec::new(),
             folder: tempfile::tempdir().expect("a temporary folder"),
         };
         hosts.run(NEAR, "mount -t tmpfs none /run; mkdir /run/hosts");
-        let noted = format!("sh -c 'echo $$ >/run/hosts/{FAR}; exec \"$@\"' sh {UNSHARE}");
-        hosts.far = Some(hold(hosts.near_command().arg("sh"), &noted, FAR));
-        hosts.link("control", "10.99.0.1/24", "10.99.0.2/24");
-        for rail in 0..rails {
-            let [near, far] = [1, 2].map(|end| format!("10.0.{rail}.{end}/24"));
-            hosts.link(&format!("rail{rail}"), &near, &far);
-        }
         hosts
+    }
+
+    fn add(&mut self, name: &str) {
+        let noted = format!("sh -c 'echo $$ >/run/hosts/{name}; exec \"$@\"' sh {UNSHARE}");
+        let holder = hold(self.near_command().arg("sh"), &noted, name);
+        self.others.push(holder);
     }
 
     /// Adds a veth pair, with this name at both ends.
@@ -215,7 +257,7 @@ impl Hosts {
 impl Drop for Hosts {
     fn drop(&mut self) {
         // Waiting closes the holder's input, which ends it.
-        for holder in self.far.iter_mut().chain([&mut self.near]) {
+        for holder in self.others.iter_mut().chain([&mut self.near]) {
             _ = holder.wait();
         }
     }
