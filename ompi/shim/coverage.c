@@ -10,11 +10,15 @@
 
 bool strict;
 
+static const char checked_collectives[] =
+#include "checked_collectives.h"
+    ;
+
 static unsigned paths_taken; /* a bit for each, by this rank and at the end by those below it */
 
 static const char *const path_warnings[UNCHECKED_PATHS] = {
     [UNCHECKED_COLLECTIVES] = "collectives may go around the checks, since `coll` allows more than "
-                              "basic,tuned,libnbc,self,inter. `intact run` and `intact env` set it",
+                              "those that `intact run` and `intact env` choose",
     [UNCHECKED_WINDOW] = "this job uses a one-sided window, whose traffic is not checked. "
                          "INTACT_ONE_SIDED=checked routes it through Intact on Open MPI 4.1",
     [UNCHECKED_SHARED_WINDOW] = "this job uses a shared-memory window, whose loads and stores "
@@ -23,7 +27,7 @@ static const char *const path_warnings[UNCHECKED_PATHS] = {
 
 void coverage_start(void)
 {
-    strict = param_is_one_of("strict", (const char *[]){"on", "true", "yes", "1", NULL});
+    strict = intact_is_strict(engine);
     windows_start();
 }
 
@@ -36,14 +40,14 @@ void coverage_note(enum unchecked_path path)
     }
 }
 
-/* `intact run` has the same list. */
 static bool is_checked_collective(const char *name)
 {
-    static const char *const checked[] = {"basic", "tuned", "libnbc", "self", "inter"};
-    for (size_t i = 0; i < sizeof checked / sizeof checked[0]; i++) {
-        if (strcmp(name, checked[i]) == 0) {
+    for (const char *item = checked_collectives; *item != '\0';) {
+        size_t length = strcspn(item, ",");
+        if (length == strlen(name) && strncmp(item, name, length) == 0) {
             return true;
         }
+        item += length + (item[length] == ',');
     }
     return false;
 }
@@ -60,8 +64,8 @@ void coverage_check_collectives(void)
         }
         if (strict) {
             stop_job("INTACT_STRICT refuses coll/%s, which may go around the checks. Use "
-                     "`intact run`, or `--mca coll basic,tuned,libnbc,self,inter`",
-                     name);
+                     "`intact run`, or `--mca coll %s`",
+                     name, checked_collectives);
         }
         coverage_note(UNCHECKED_COLLECTIVES);
     }

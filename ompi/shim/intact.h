@@ -49,6 +49,10 @@ typedef struct {
 
 int intact_start(const intact_options *options, intact_engine **engine);
 
+/* The settings that the shim acts on. */
+bool intact_is_strict(const intact_engine *engine);
+bool intact_checks_one_sided(const intact_engine *engine);
+
 /* What peers need to reach this process. It lives as long as the engine. */
 const uint8_t *intact_card(const intact_engine *engine, size_t *length);
 

@@ -1,10 +1,7 @@
 /* The engine's settings as the MCA parameters pml_intact_<name>. The engine parses the values. */
 #include "shim.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <strings.h>
 
 #include "opal/mca/base/mca_base_var.h"
 
@@ -55,34 +52,4 @@ void params_collect(const char **forced, const char **site)
             forced[i] = value;
         }
     }
-}
-
-/* The text that the engine took for a setting, from the sources in the same order. */
-static const char *setting_text(size_t index)
-{
-    char variable[64];
-    snprintf(variable, sizeof variable, "INTACT_%s", intact_setting_name(index));
-    for (char *letter = variable; *letter != '\0'; letter++) {
-        *letter = *letter >= 'a' && *letter <= 'z' ? *letter - 'a' + 'A' : *letter;
-    }
-    mca_base_var_source_t source = param_source(index);
-    bool forced = source != MCA_BASE_VAR_SOURCE_FILE && source != MCA_BASE_VAR_SOURCE_DEFAULT;
-    const char *text = forced ? NULL : getenv(variable);
-    return text != NULL ? text : params[index].value != NULL ? params[index].value : "";
-}
-
-/* For the settings that the shim acts on, once the engine has accepted them. `words` ends with
- * NULL, and must not hold the default. */
-bool param_is_one_of(const char *name, const char *const *words)
-{
-    char word[16] = "";
-    for (size_t i = 0; i < intact_setting_count(); i++) {
-        if (strcmp(intact_setting_name(i), name) == 0) {
-            sscanf(setting_text(i), "%15s", word);
-        }
-    }
-    while (*words != NULL && strcasecmp(word, *words) != 0) {
-        words++;
-    }
-    return *words != NULL;
 }

@@ -62,7 +62,6 @@ void memory_finish(void);
 
 int params_register(void);
 void params_collect(const char **forced, const char **site);
-bool param_is_one_of(const char *name, const char *const *words);
 
 /* peers.c */
 

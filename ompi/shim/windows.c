@@ -129,7 +129,7 @@ static void load_checked_osc(void)
 /* Open MPI starts, ends and frees the entry along with its own. */
 void windows_start(void)
 {
-    route_windows = param_is_one_of("one_sided", (const char *[]){"checked", NULL});
+    route_windows = intact_checks_one_sided(engine);
     if (route_windows) {
         load_checked_osc();
     }

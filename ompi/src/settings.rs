@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 use std::sync::LazyLock;
 
-use intact_runtime::settings::{DEFINITIONS, Definition, SettingError, Settings};
+use intact_runtime::settings::{DEFINITIONS, Definition, OneSided, SettingError, Settings};
 
-use crate::types::Options;
+use crate::types::{Engine, Options};
 
 struct Texts {
     name: CString,
@@ -52,6 +52,16 @@ extern "C" fn intact_setting_default(index: usize) -> *const c_char {
 #[unsafe(no_mangle)]
 extern "C" fn intact_setting_help(index: usize) -> *const c_char {
     text(index, |texts| &texts.help)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn intact_is_strict(engine: &Engine) -> bool {
+    engine.node.settings().strict
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn intact_checks_one_sided(engine: &Engine) -> bool {
+    engine.node.settings().one_sided == OneSided::Checked
 }
 
 /// # Safety

@@ -9,7 +9,7 @@ pub const COLL: Param = &["coll"];
 pub const COMPONENT_PATH: Param = &["mca_base_component_path", "mca_component_path"];
 
 /// Components of collectives that send all their data through the PML.
-const CHECKED_COLLECTIVES: [&str; 5] = ["basic", "tuned", "libnbc", "self", "inter"];
+const CHECKED_COLLECTIVES: &str = include!("../../../../ompi/shim/checked_collectives.h");
 
 /// Setting the path replaces Open MPI's default, which these two words stand for.
 const DEFAULT_COMPONENT_PATH: [&str; 2] = [SYSTEM_FOLDER, "USER_DEFAULT"];
@@ -60,20 +60,21 @@ fn collectives(choice: &str) -> Result<(String, String)> {
     let (kept, dropped): (Vec<_>, Vec<_>) = if excludes || names.is_empty() {
         (
             CHECKED_COLLECTIVES
-                .into_iter()
+                .split(',')
                 .filter(|name| !names.contains(name))
                 .collect(),
             vec![],
         )
     } else {
-        names
-            .into_iter()
-            .partition(|name| CHECKED_COLLECTIVES.contains(name))
+        names.into_iter().partition(|name| {
+            CHECKED_COLLECTIVES
+                .split(',')
+                .any(|checked| checked == *name)
+        })
     };
     ensure!(
         !kept.is_empty(),
-        "coll={choice} leaves none of the collectives that Intact checks: {}",
-        CHECKED_COLLECTIVES.join(",")
+        "coll={choice} leaves none of the collectives that Intact checks: {CHECKED_COLLECTIVES}"
     );
     Ok((kept.join(","), dropped.join(",")))
 }
