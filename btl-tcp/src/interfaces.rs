@@ -62,6 +62,13 @@ pub fn choose<'a>(
     Ok(chosen)
 }
 
+/// The name and address of each interface that `options` choose.
+pub fn chosen_interfaces(options: &Options) -> Result<Vec<(String, IpAddr)>, SetupError> {
+    let all = list().map_err(|error| SetupError::System("list the interfaces", error))?;
+    let chosen = choose(&all, options)?.into_iter();
+    Ok(chosen.map(|one| (one.name.clone(), one.ip)).collect())
+}
+
 fn join(items: impl Iterator<Item = String>) -> String {
     let joined = items.reduce(|all, item| all + ", " + &item);
     joined.unwrap_or_else(|| "none".into())

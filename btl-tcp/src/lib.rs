@@ -31,6 +31,7 @@ mod tests;
 mod transport;
 mod tuning;
 
+pub use interfaces::chosen_interfaces;
 pub use options::{Options, Selector, SelectorError, SetupError};
 #[cfg(any(test, feature = "testing"))]
 pub use testing::{exercise_handshake, exercise_stream};

@@ -93,6 +93,9 @@ impl<D: Datatype + Send + 'static> Node<D> {
         if let Some(faults) = &settings.faults {
             say(format_args!("{identity} injects faults: {faults}"));
         }
+        if place.rank == 0 {
+            crate::settings::warn_of_misspelt_variables();
+        }
         if settings.checksum == Algorithm::Off && place.rank == 0 {
             say("warning: checksum is off, so damaged data will be delivered");
         }

@@ -1,6 +1,7 @@
 //! The settings: where their values come from, and which source wins.
 
 mod parse;
+mod spelling;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,7 @@ mod transports;
 use std::env;
 use std::ffi::{OsStr, OsString};
 
+pub use spelling::{misspelt_parameter, misspelt_variables};
 pub use table::{DEFINITIONS, OneSided, Settings};
 pub use transports::{TransportKind, Transports};
 
@@ -89,6 +91,13 @@ pub enum SettingError {
 fn names() -> String {
     let names: Vec<_> = DEFINITIONS.iter().map(|known| known.name).collect();
     names.join(", ")
+}
+
+/// Says which variables are meant for Intact and have no effect. One process of a job calls it.
+pub fn warn_of_misspelt_variables() {
+    for complaint in misspelt_variables() {
+        crate::say(format_args!("warning: {complaint}"));
+    }
 }
 
 fn environment(definition: &Definition) -> Option<OsString> {

@@ -7,8 +7,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cache;
-use crate::open_mpi::{Launcher, OpenMpi};
+use crate::open_mpi::{Launcher, OpenMpi, ask_config_folder};
+use crate::{cache, install};
 
 mod payload {
     include!(concat!(env!("OUT_DIR"), "/payload.rs"));
@@ -18,6 +18,9 @@ const LIBRARY: &str = "mca_pml_intact.so";
 /// Open MPI 4.1's mpirun loads this one, from the same folder.
 const FORWARDER: &str = "mca_schizo_intact.so";
 const FORWARDER_SOURCE: (&str, &str) = ("forward_settings.c", include_str!("forward_settings.c"));
+/// The MPI program of `intact doctor`, which a host with no compiler could not build later.
+pub const SELF_TEST: &str = "self-test";
+const SELF_TEST_SOURCE: (&str, &str) = ("self_test.c", include_str!("self_test.c"));
 /// Keeps the answer of `ompi_info`, which takes longer than all the rest of a cached start.
 const CONFIG_FOLDER_NOTE: &str = "sysconfdir";
 
@@ -27,12 +30,20 @@ pub struct Component {
     /// Where this Open MPI's site-wide parameter file is.
     pub config_folder: Option<PathBuf>,
     pub launcher: Launcher,
+    /// Of the Open MPI that it fits.
+    pub release: String,
 }
 
 impl Component {
-    /// Builds it on first use.
+    /// Takes an installed one that fits, or else the cache's, which is built on first use.
     pub fn obtain() -> Result<Self> {
-        let mpi = OpenMpi::find()?;
+        match install::find_component() {
+            Some(installed) => Ok(installed),
+            None => Self::from_cache(&OpenMpi::find()?),
+        }
+    }
+
+    fn from_cache(mpi: &OpenMpi) -> Result<Self> {
         let root = cache::root()?;
         ensure!(
             root.to_str().is_some_and(|root| !root.contains(':')),
@@ -40,20 +51,43 @@ impl Component {
              is UTF-8 and has no colon",
             root.display()
         );
-        let mut hasher = DefaultHasher::new();
-        (payload::HASH, FORWARDER_SOURCE, mpicc_arguments()).hash(&mut hasher);
-        let key = format!("{:016x}-{:016x}", hasher.finish(), mpi.fingerprint);
-        let mut products = vec![LIBRARY];
-        products.extend((mpi.launcher == Launcher::Orte).then_some(FORWARDER));
-        let folder = cache::get_or_build(&root, &key, &products, |draft| build(&mpi, draft))?;
-        Ok(Self {
+        let key = format!("{}-{:016x}", build_id(), mpi.fingerprint);
+        let folder = cache::get_or_build(&root, &key, &products(mpi.launcher), |draft| {
+            build(mpi, draft)
+        })?;
+        Ok(Self::in_folder(&folder, mpi.launcher, &mpi.release))
+    }
+
+    pub fn in_folder(folder: &Path, launcher: Launcher, release: &str) -> Self {
+        Self {
             config_folder: fs::read_to_string(folder.join(CONFIG_FOLDER_NOTE))
                 .ok()
                 .map(Into::into),
             folder: folder.display().to_string(),
-            launcher: mpi.launcher,
-        })
+            launcher,
+            release: release.into(),
+        }
     }
+}
+
+/// Differs between any two commands that would build different components.
+pub fn build_id() -> String {
+    let mut hasher = DefaultHasher::new();
+    (
+        payload::HASH,
+        FORWARDER_SOURCE,
+        SELF_TEST_SOURCE,
+        mpicc_arguments(),
+    )
+        .hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
+}
+
+/// The files without which a component's folder is not whole.
+pub fn products(launcher: Launcher) -> Vec<&'static str> {
+    let mut products = vec![LIBRARY, SELF_TEST];
+    products.extend((launcher == Launcher::Orte).then_some(FORWARDER));
+    products
 }
 
 fn mpicc_arguments() -> Vec<&'static str> {
@@ -85,14 +119,15 @@ fn mpicc_arguments() -> Vec<&'static str> {
     arguments
 }
 
-fn build(mpi: &OpenMpi, folder: &Path) -> Result<()> {
+pub fn build(mpi: &OpenMpi, folder: &Path) -> Result<()> {
     let unwritable = || format!("cannot write to {}", folder.display());
     let sources = tempfile::tempdir_in(folder).with_context(unwritable)?;
     for (name, bytes) in payload::FILES {
         fs::write(sources.path().join(name), bytes).with_context(unwritable)?;
     }
-    let (name, text) = FORWARDER_SOURCE;
-    fs::write(sources.path().join(name), text).with_context(unwritable)?;
+    for (name, text) in [FORWARDER_SOURCE, SELF_TEST_SOURCE] {
+        fs::write(sources.path().join(name), text).with_context(unwritable)?;
+    }
     link(
         mpi,
         sources.path(),
@@ -100,10 +135,23 @@ fn build(mpi: &OpenMpi, folder: &Path) -> Result<()> {
         &folder.join(LIBRARY),
     )?;
     if mpi.launcher == Launcher::Orte {
-        let arguments = ["-shared", "-fPIC", "-O2", name, "-lopen-rte", "-lopen-pal"];
+        let arguments = [
+            "-shared",
+            "-fPIC",
+            "-O2",
+            FORWARDER_SOURCE.0,
+            "-lopen-rte",
+            "-lopen-pal",
+        ];
         link(mpi, sources.path(), &arguments, &folder.join(FORWARDER))?;
     }
-    if let Some(config_folder) = mpi.ask_config_folder() {
+    link(
+        mpi,
+        sources.path(),
+        &[SELF_TEST_SOURCE.0],
+        &folder.join(SELF_TEST),
+    )?;
+    if let Some(config_folder) = ask_config_folder(&mpi.mpicc) {
         fs::write(folder.join(CONFIG_FOLDER_NOTE), config_folder).with_context(unwritable)?;
     }
     Ok(())

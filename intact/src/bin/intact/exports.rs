@@ -1,12 +1,10 @@
 //! `intact env`.
 
-use std::io::{self, Write};
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::component::Component;
 use crate::param_files::{ParamFiles, variable};
-use crate::selection;
+use crate::{output, selection};
 
 pub fn print() -> Result<()> {
     let component = Component::obtain()?;
@@ -19,14 +17,17 @@ pub fn print() -> Result<()> {
     for (name, value) in component.launcher.variables() {
         script += &export(name, &value);
     }
-    io::stdout()
-        .write_all(script.as_bytes())
-        .context("cannot print the exports")
+    output::print(&script)
 }
 
 /// The semicolon keeps the lines apart under an `eval` without quotes.
 fn export(name: &str, value: &str) -> String {
-    format!("export {name}='{}';\n", value.replace('\'', r"'\''"))
+    format!("export {name}={};\n", quoted(value))
+}
+
+/// As one word for a shell.
+pub fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]

@@ -2,19 +2,25 @@
 
 mod cache;
 mod component;
+mod doctor;
 mod exports;
+mod install;
+mod manuals;
 mod mpirun_line;
 mod open_mpi;
+mod output;
 mod param_files;
 mod pingpong;
 mod report;
 mod run;
 mod selection;
+mod settings;
 
+use std::env;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Message passing that checks every byte with a CRC and resends what was damaged.
 #[derive(Parser)]
@@ -30,8 +36,7 @@ enum Command {
     #[command(
         override_usage = "intact run [MPIRUN OPTIONS] PROGRAM [ARGS]...",
         after_help = "Example:\n  intact run -n 4 ./a.out\n\n\
-            Settings come from INTACT_<NAME> or `--mca pml_intact_<name> VALUE`. To list them:\n  \
-            eval \"$(intact env)\"; ompi_info --param pml intact"
+            Settings come from INTACT_<NAME> or `--mca pml_intact_<name> VALUE`. `intact settings` lists them."
     )]
     Run {
         /// Options for mpirun, then the program and its arguments
@@ -49,19 +54,46 @@ enum Command {
     Pingpong(pingpong::Options),
     /// Merge the records of any number of jobs, and name the suspect link, interface or host
     Report(report::Options),
+    /// Install the Open MPI component and an environment module, for one user or a whole site
+    #[command(
+        after_help = "Examples:\n  intact install\n  intact install --prefix /opt/intact\n  \
+        intact install --prefix /opt/intact --undo"
+    )]
+    Install(install::Options),
+    /// Check this machine, then prove with a two-rank job that damage is repaired
+    #[command(
+        after_help = "Exit status:\n  0  no check failed, though some may warn\n  \
+        1  a check failed\n  2  the command line is wrong"
+    )]
+    Doctor(doctor::Options),
+    /// List each setting with its value, its source and its meaning
+    #[command(after_help = "The exit status is 1 if a value would stop a job.")]
+    Settings(settings::Options),
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Run { words } => run::exec_mpirun(words).map(|never| match never {}),
-        Command::Env => exports::print().map(success),
-        Command::Pingpong(options) => pingpong::run(&options).map(success),
-        Command::Report(options) => report::run(&options),
+    let outcome = match &env::args_os().collect::<Vec<_>>()[..] {
+        [_, request, share] if request == manuals::REQUEST => {
+            manuals::write(Cli::command(), share.as_ref()).map(success)
+        }
+        _ => dispatch(Cli::parse().command),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("intact: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run { words } => run::exec_mpirun(words).map(|never| match never {}),
+        Command::Env => exports::print().map(success),
+        Command::Pingpong(options) => pingpong::run(&options).map(success),
+        Command::Report(options) => report::run(&options),
+        Command::Install(options) => install::run(&options).map(success),
+        Command::Doctor(options) => doctor::run(&options),
+        Command::Settings(options) => settings::run(&options),
+    }
 }
 
 fn success((): ()) -> ExitCode {

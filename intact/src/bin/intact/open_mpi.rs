@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
 
 use self::headers::Headers;
 
@@ -29,6 +30,10 @@ const OUR_SETTINGS: &str = "INTACT_*";
 /// An Open MPI that a component can be built for.
 pub struct OpenMpi {
     pub mpicc: PathBuf,
+    /// Such as 4.1.4.
+    pub release: String,
+    /// The file that programs load, if it is where `mpicc` says.
+    pub library: Option<PathBuf>,
     pub launcher: Launcher,
     /// What a component needs that `mpicc` does not add by itself.
     pub compiler_options: Vec<OsString>,
@@ -37,7 +42,8 @@ pub struct OpenMpi {
 }
 
 /// The runtime behind `mpirun`.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Launcher {
     Orte,
     Prrte,
@@ -50,11 +56,19 @@ impl Launcher {
 
     /// The variables that this launcher needs, besides the MCA parameters.
     pub fn variables(self) -> Vec<(&'static str, String)> {
+        self.variables_over(|name| env::var(name).ok())
+    }
+
+    /// Likewise, where `current` stands for the environment.
+    pub fn variables_over(
+        self,
+        current: impl Fn(&str) -> Option<String>,
+    ) -> Vec<(&'static str, String)> {
         if self == Self::Orte {
             return Vec::new();
         }
-        let pmix_path = env::var(PMIX_COMPONENT_PATH).unwrap_or_else(|_| NO_FOLDERS.into());
-        let forwarded = with_our_settings(env::var(FORWARDED_VARIABLES).ok());
+        let pmix_path = current(PMIX_COMPONENT_PATH).unwrap_or_else(|| NO_FOLDERS.into());
+        let forwarded = with_our_settings(current(FORWARDED_VARIABLES));
         vec![
             (PMIX_COMPONENT_PATH, pmix_path),
             (FORWARDED_VARIABLES, forwarded),
@@ -87,12 +101,16 @@ impl OpenMpi {
 
         let mut hasher = DefaultHasher::new();
         (&include_folders, &library_folders, &headers).hash(&mut hasher);
+        let library =
+            find_in(&library_folders, &["libmpi.so"]).and_then(|at| at.canonicalize().ok());
         // A patched rebuild may keep the configuration and change the library.
-        find_in(&library_folders, &["libmpi.so"])
+        library
+            .as_ref()
             .and_then(|library| fs::metadata(library).ok())
             .map(|library| (library.len(), library.mtime()))
             .hash(&mut hasher);
         let launcher = Launcher::of_major_version(headers.version[0]);
+        let release = headers::dotted(headers.version);
         let mut compiler_options = headers.include_options;
         if launcher == Launcher::Prrte {
             // The modex macros call PMIx directly.
@@ -100,22 +118,24 @@ impl OpenMpi {
         }
         Ok(Self {
             mpicc,
+            release,
+            library,
             launcher,
             compiler_options,
             fingerprint: hasher.finish(),
         })
     }
+}
 
-    /// Where the site keeps its parameter file, if `ompi_info` can tell. Slow.
-    pub fn ask_config_folder(&self) -> Option<String> {
-        let output = Command::new(self.mpicc.with_file_name("ompi_info"))
-            .args(["--path", "sysconfdir", "--parsable"])
-            .output()
-            .ok()?;
-        String::from_utf8_lossy(&output.stdout)
-            .lines()
-            .find_map(|line| line.strip_prefix("path:sysconfdir:").map(str::to_owned))
-    }
+/// Where the site keeps its parameter files, if the `ompi_info` beside `program` can tell. Slow.
+pub fn ask_config_folder(program: &Path) -> Option<String> {
+    let output = Command::new(program.with_file_name("ompi_info"))
+        .args(["--path", "sysconfdir", "--parsable"])
+        .output()
+        .ok()?;
+    String::from_utf8_lossy(&output.stdout)
+        .lines()
+        .find_map(|line| line.strip_prefix("path:sysconfdir:").map(str::to_owned))
 }
 
 pub fn find_mpirun() -> Result<PathBuf> {

@@ -40,6 +40,10 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    if options.connect.is_some() {
+        // Rank 0 speaks for a job, but this side has an environment of its own.
+        intact_runtime::settings::warn_of_misspelt_variables();
+    }
     let job = start(options)?;
     thread::spawn(|| {
         thread::sleep(TIME_LIMIT);

@@ -134,7 +134,7 @@ fn version_from(text: &str, prefixes: [&str; 3]) -> Option<Version> {
     Some([major?, minor?, release?])
 }
 
-fn dotted([major, minor, release]: Version) -> String {
+pub fn dotted([major, minor, release]: Version) -> String {
     format!("{major}.{minor}.{release}")
 }
 
