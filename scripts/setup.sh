@@ -32,6 +32,15 @@ as_root() {
     fi
 }
 
+# Usage: as_nobody HOME [NAME=VALUE]... COMMAND... It runs in HOME, and stays off the network.
+as_nobody() {
+    local home=$1
+    shift
+    as_root timeout 300 setpriv --reuid=nobody --regid=nogroup --clear-groups \
+        env --ignore-environment --chdir="$home" HOME="$home" INTACT_TCP_IF_INCLUDE=lo \
+        OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_tcp_if_include=lo "$@"
+}
+
 need_packages() {
     if ! have dpkg-query || ! have apt-get; then
         say "Not Debian or Ubuntu, so assuming that the equivalents of these are installed: $*"
