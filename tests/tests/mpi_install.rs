@@ -13,7 +13,7 @@ fn script(home: &TempDir, text: &str) -> Outcome {
         .env("hello", c_program("hello"))
         .env("HOME", home.path())
         .env("XDG_CACHE_HOME", home.path().join("cache"))
-        .env("prefix", home.path().join("a $ite's apps"))
+        .env("prefix", home.path().join("a $ite's [apps]"))
         .run()
 }
 
@@ -28,7 +28,8 @@ fn a_module_serves_a_user_with_no_compiler_and_undo_leaves_nothing() {
         &home,
         r#"(umask 077; "$intact" install --prefix "$prefix")
         test -z "$(find "$prefix" ! -perm -o=r)"
-        export OMPI_CC=false MODULEPATH="$prefix/share/modulefiles"
+        ln -s "$prefix/share/modulefiles" modules # Modules would expand the name itself.
+        export OMPI_CC=false MODULEPATH=$PWD/modules
         eval "$(modulecmd sh load intact)"
         case $(command -v intact) in "$prefix"/*) ;; *) exit 9; esac
         mpirun -n 2 "$hello"
