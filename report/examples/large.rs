@@ -6,8 +6,8 @@
 //! /usr/bin/time target/release/examples/large report /tmp/records
 //! ```
 //!
-//! Whatever the shape, `node0137` damages what it sends, `node0420` what its `ib0` receives, and
-//! the link from `node0700` to `node0701` is bad.
+//! `node0420` damages what its `ib0` receives, and the link from `node0700` to `node0701` is bad.
+//! In the shape `jobs`, `node0137` starts to damage what it sends half-way through.
 
 use std::error::Error;
 use std::fs::{self, File};

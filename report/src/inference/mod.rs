@@ -6,7 +6,7 @@ mod search;
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::cluster::PortId;
 use model::{Fit, Model};
@@ -16,6 +16,8 @@ pub use part::{Part, PathId, Topology, Unit, Way};
 pub const DECISIVE: f64 = 4.605;
 /// Rates within this factor of each other may come from one defect.
 const SAME_DEFECT: f32 = 30.0;
+/// Fewer faults than this meet by chance too often, among the many parts of a cluster.
+const ENOUGH_FAULTS: f32 = 5.0;
 
 #[derive(Debug)]
 pub struct Cause {
@@ -33,14 +35,18 @@ pub fn explain(topology: &Topology, faults: impl Iterator<Item = u64>) -> Vec<Ca
     let runner_up = search::solve(&mut model);
 
     let mut explained = FxHashMap::<Part, Vec<PathId>>::default();
-    let mut links = BTreeMap::<_, Vec<PathId>>::new();
+    let mut unexplained = Vec::new();
     for path in model.faulty_paths() {
         match model.cause(path) {
             Some(part) => explained.entry(part).or_default().push(path),
-            None => links.entry(topology.link_of(path)).or_default().push(path),
+            None => unexplained.push(path),
         }
     }
 
+    let has_noise = model
+        .bad_parts()
+        .iter()
+        .any(|(part, _)| part.unit.is_shared());
     let mut causes = Vec::new();
     for (part, rate) in model.bad_parts() {
         let Some(faulty) = explained.remove(&part) else {
@@ -51,7 +57,9 @@ pub fn explain(topology: &Topology, faults: impl Iterator<Item = u64>) -> Vec<Ca
         let is_disputed = runner_up
             .as_ref()
             .is_some_and(|parts| !parts.iter().any(|other| other.unit == part.unit));
-        if (doubts.coincidence || is_disputed) && !part.unit.is_shared() {
+        // With no noise about, solid faults that are unrelated would still all be at this part.
+        let coincidence = doubts.coincidence && (has_noise || !is_solid(&model, &faulty));
+        if (coincidence || is_disputed) && !part.unit.is_shared() {
             alternatives.push(Part::NETWORK);
         }
         if is_disputed && part.unit.is_shared() {
@@ -65,6 +73,11 @@ pub fn explain(topology: &Topology, faults: impl Iterator<Item = u64>) -> Vec<Ca
             rate,
         });
     }
+    causes.extend(uneven_interfaces(&model, &mut unexplained));
+    let mut links = BTreeMap::<_, Vec<PathId>>::new();
+    for path in unexplained {
+        links.entry(topology.link_of(path)).or_default().push(path);
+    }
     let mut fits = FxHashMap::default();
     causes.extend(
         links
@@ -72,7 +85,12 @@ pub fn explain(topology: &Topology, faults: impl Iterator<Item = u64>) -> Vec<Ca
             .map(|paths| link(&model, &mut fits, paths)),
     );
 
-    let mut causes = unite(topology, causes);
+    for cause in &mut causes {
+        if model.faults_on(&cause.faulty) < ENOUGH_FAULTS && !cause.part.unit.is_shared() {
+            cause.alternatives.push(Part::NETWORK);
+        }
+    }
+    let mut causes = unite(&model, causes);
     for cause in &mut causes {
         let Cause {
             part, alternatives, ..
@@ -81,6 +99,68 @@ pub fn explain(topology: &Topology, faults: impl Iterator<Item = u64>) -> Vec<Ca
         alternatives.sort_unstable();
         alternatives.dedup_by_key(|other| other.unit);
     }
+    causes
+}
+
+/// Whether several of `paths` have each more faults than chance gives.
+fn is_solid(model: &Model, paths: &[PathId]) -> bool {
+    let mut solid = paths
+        .iter()
+        .filter(|&&path| model.faults_on(&[path]) >= ENOUGH_FAULTS);
+    solid.nth(1).is_some()
+}
+
+/// Takes out of `paths` the bad links that meet at an interface with no clean path. However far
+/// their rates are apart, that interface is likelier than all its peers.
+fn uneven_interfaces(model: &Model, paths: &mut Vec<PathId>) -> Vec<Cause> {
+    let mut stars = BTreeMap::<_, Vec<PathId>>::new();
+    for &path in paths
+        .iter()
+        .filter(|&&path| model.faults_on(&[path]) >= ENOUGH_FAULTS)
+    {
+        let (from, to) = model.topology.ports(path);
+        stars.entry((from, Way::Sends)).or_default().push(path);
+        stars.entry((to, Way::Receives)).or_default().push(path);
+    }
+    let mut stars = Vec::from_iter(stars);
+    stars.sort_by_key(|(_, faulty)| std::cmp::Reverse(faulty.len()));
+    let (mut causes, mut taken) = (Vec::new(), FxHashSet::default());
+    for ((port, way), mut faulty) in stars {
+        faulty.retain(|path| !taken.contains(path));
+        if faulty.len() < 2 {
+            continue;
+        }
+        let rates = faulty.iter().map(|&path| model.observed_rate(path));
+        let rate = rates.fold(f32::INFINITY, f32::min);
+        let part = Part {
+            unit: Unit::Interface(port),
+            way,
+        };
+        let hidden = model
+            .topology
+            .scope(part)
+            .into_iter()
+            .filter(|&path| model.cause(path).is_some());
+        // Paths whose faults have another cause are no sign of a bad interface.
+        let hidden = hidden
+            .filter(|&path| model.faults_on(&[path]) > 0.0)
+            .count();
+        if faulty.len() < hidden || model.is_cleared(part, rate) {
+            continue;
+        }
+        let host = Part {
+            unit: Unit::Host(model.topology.cluster.port(port).host),
+            way,
+        };
+        taken.extend(faulty.iter().copied());
+        causes.push(Cause {
+            part,
+            faulty,
+            alternatives: Vec::from_iter((!model.is_cleared(host, rate)).then_some(host)),
+            rate,
+        });
+    }
+    paths.retain(|path| !taken.contains(path));
     causes
 }
 
@@ -127,7 +207,8 @@ fn link(model: &Model, fits: &mut FxHashMap<Part, Fit>, faulty: Vec<PathId>) -> 
 }
 
 /// Makes one cause of those that are one defect with uneven rates.
-fn unite(topology: &Topology, mut causes: Vec<Cause>) -> Vec<Cause> {
+fn unite(model: &Model, mut causes: Vec<Cause>) -> Vec<Cause> {
+    let topology = model.topology;
     let host_of = |port: PortId| topology.cluster.port(port).host;
     // Wide before narrow, so that each finds those that it may be a piece of.
     causes.sort_by_key(|cause| std::cmp::Reverse(cause.part));
@@ -148,7 +229,7 @@ fn unite(topology: &Topology, mut causes: Vec<Cause>) -> Vec<Cause> {
                 parts.any(|part| part == whole.part)
             };
             cause.faulty.iter().all(crosses)
-                && (whole.alternatives.is_empty() || cause.rate < SAME_DEFECT * whole.rate)
+                && (cause.rate < SAME_DEFECT * whole.rate || is_solid(model, &whole.faulty))
         };
         let whole = wholes
             .into_iter()
@@ -166,7 +247,11 @@ fn unite(topology: &Topology, mut causes: Vec<Cause>) -> Vec<Cause> {
             .ports_of(host)
             .iter()
             .map(|&port| Unit::Interface(port));
-        if interfaces.len() > 1 && interfaces.clone().all(|unit| united.contains_key(&unit)) {
+        let is_bad = |unit| {
+            let cause = united.get(&unit);
+            cause.is_some_and(|cause| model.faults_on(&cause.faulty) >= ENOUGH_FAULTS)
+        };
+        if interfaces.len() > 1 && interfaces.clone().all(is_bad) {
             for unit in interfaces {
                 let Some(mut cause) = united.remove(&unit) else {
                     continue;

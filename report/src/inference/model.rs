@@ -141,6 +141,24 @@ impl<'a> Model<'a> {
             .map(|(id, _)| id)
     }
 
+    pub fn faults_on(&self, paths: &[PathId]) -> f32 {
+        paths
+            .iter()
+            .map(|&path| self.observations[path as usize].faults)
+            .sum()
+    }
+
+    /// Whether the faultless paths of `part` would very likely have shown `rate`.
+    pub fn is_cleared(&self, part: Part, rate: f32) -> bool {
+        let scope = self.topology.scope(part).into_iter();
+        let paths = scope.map(|path| &self.observations[path as usize]);
+        let mut expected = 0.0;
+        paths.filter(|path| path.faults == 0.0).any(|path| {
+            expected += f64::from(path.bytes * rate);
+            expected > super::DECISIVE
+        })
+    }
+
     /// Faults per byte on `path`.
     pub fn observed_rate(&self, path: PathId) -> f32 {
         let path = &self.observations[path as usize];
@@ -177,14 +195,18 @@ impl<'a> Model<'a> {
             .collect();
         // What another defect has claimed says little about this one's rate.
         let some_are_open = paths.iter().any(|path| !path.claimed && path.faults > 0.0);
-        let (mut faults, mut faulty, mut bytes) = (0.0, 0.0, 0.0);
+        let (mut faults, mut faulty, mut logarithms, mut bytes) = (0.0, 0.0, 0.0, 0.0);
         for path in paths.iter().filter(|path| !(some_are_open && path.claimed)) {
-            faults += f64::from(path.faults);
-            faulty += f64::from(path.faults.min(1.0));
             bytes += f64::from(path.bytes);
+            if path.faults > 0.0 {
+                faults += f64::from(path.faults);
+                faulty += 1.0;
+                logarithms += f64::from(path.faults.ln());
+            }
         }
         // The second start finds a low rate beside a few paths that are far worse.
-        let starts = [Some(faults), (faults > 4.0 * faulty).then_some(faulty)];
+        let typical: f64 = faulty * f64::exp(logarithms / faulty);
+        let starts = [Some(faults), (faults > 2.0 * typical).then_some(typical)];
         let (mut best_rate, mut best_gain) = (0.0, 0.0);
         for start in starts.into_iter().flatten() {
             let mut rate = (start / bytes) as f32;

@@ -1,0 +1,186 @@
+//! Files as they are found after kills, copies and editors.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+
+use intact_records::Kind;
+use intact_report::{Source, Verdict};
+use serde_json::{Value, json};
+
+use crate::site::{self, Site, count, list, totals};
+
+/// Every later release must read this as it is.
+const VERSION_1: &str = include_str!("fixtures/version-1.jsonl");
+
+fn read(text: impl Into<Vec<u8>>) -> Value {
+    Site(text.into()).json()
+}
+
+fn assert_is_the_fixture(report: &Value) {
+    let [suspect] = list(&report["suspects"]) else {
+        panic!("{report:#}")
+    };
+    assert_eq!(suspect["description"], "link a eth0 -> b eth0");
+    assert_eq!(suspect["hosts"], json!(["a", "b"]));
+    assert_eq!(suspect["evidence"]["faults"], 200);
+    assert_eq!(suspect["evidence"]["errors_per_byte"], 1e-7);
+    assert_eq!(suspect["evidence"]["clean_paths"], 5);
+    assert_eq!(suspect["evidence"]["first"], "2026-02-25T06:13:40Z");
+    assert_eq!(suspect["evidence"]["last"], "2026-02-25T06:14:20Z");
+    assert_eq!(report["totals"]["bytes"], 12_000_000_000u64);
+}
+
+#[test]
+fn version_1_reads_the_same_however_it_was_saved() {
+    for text in [
+        VERSION_1.into(),
+        VERSION_1.replace('\n', "\r\n"),
+        VERSION_1.replace('\n', "\n\n \t\n"),
+        VERSION_1.trim_end().into(),
+        format!("\u{feff}{VERSION_1}").repeat(2),
+        Vec::from_iter(VERSION_1.lines().rev()).join("\n"),
+        VERSION_1.replace("\"rank\"", "\"later\":[{}],\"rank\""),
+    ] {
+        let report = read(text);
+        assert_is_the_fixture(&report);
+        assert_eq!(report["notes"], json!([]));
+    }
+}
+
+#[test]
+fn a_line_that_is_skipped_gets_a_note_and_costs_no_other() {
+    let huge = "x".repeat(1 << 20) + "\n";
+    for (before, after, note) in [
+        (&b""[..], &VERSION_1[..70], "site: skipped line 9: cut off"),
+        (huge.as_bytes(), "", "site: skipped line 1: too long"),
+        (
+            b"\xff\0\x01\n[1]\n{}\n",
+            "",
+            "site: skipped 3 lines, the first at line 1: not a record",
+        ),
+        (
+            b"{\"version\":2,\"host\":7}\n",
+            "",
+            "site: skipped line 1: a newer format",
+        ),
+    ] {
+        let report = read([before, VERSION_1.as_bytes(), after.as_bytes()].concat());
+        assert_is_the_fixture(&report);
+        let [found] = list(&report["notes"]) else {
+            panic!("{report:#}")
+        };
+        assert!(found.as_str().unwrap().starts_with(note), "{found}");
+    }
+}
+
+#[test]
+fn a_fault_counts_even_if_its_totals_were_cut_off() {
+    let report = read(VERSION_1.lines().nth(2).unwrap());
+    assert_eq!(report["suspects"][0]["evidence"]["faults"], 1);
+    assert_eq!(
+        report["suspects"][0]["evidence"]["errors_per_byte"],
+        Value::Null
+    );
+}
+
+#[test]
+fn processes_add_up_and_copies_do_not() {
+    let report = read(VERSION_1.repeat(3) + &VERSION_1.replace("5e0c", "77aa"));
+    assert_eq!(report["suspects"][0]["evidence"]["faults"], 400);
+    assert_eq!(report["totals"]["bytes"], 24_000_000_000u64);
+}
+
+#[test]
+fn a_tangled_folder_is_read_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path();
+    fs::create_dir_all(root.join("job/deep")).unwrap();
+    fs::write(root.join("job/deep/rank.jsonl"), VERSION_1).unwrap();
+    fs::write(root.join("core"), [0x7f, 0, 0xff]).unwrap();
+    symlink(root, root.join("job/loop")).unwrap();
+    symlink("knot", root.join("knot")).unwrap();
+    assert!(
+        Command::new("mkfifo")
+            .arg(root.join("pipe.jsonl"))
+            .status()
+            .unwrap()
+            .success()
+    );
+
+    let report = site::json(&[Source::Path(root), Source::Path(root)]);
+    assert_is_the_fixture(&report);
+    assert_eq!(report["totals"]["records"], 8);
+    assert_eq!(list(&report["notes"]).len(), 5);
+    let notes = report["notes"].to_string();
+    for note in [
+        "core: skipped",
+        "loop: skipped: already",
+        "knot: skipped",
+        "not a regular file",
+    ] {
+        assert!(notes.contains(note), "{notes}");
+    }
+}
+
+#[test]
+fn notes_are_bounded_and_keep_the_one_that_matters() {
+    let folder = tempfile::tempdir().unwrap();
+    for stray in 0..100 {
+        fs::write(folder.path().join(format!("{stray}.out")), "").unwrap();
+    }
+    fs::write(
+        folder.path().join("clean.jsonl"),
+        Site::new(2, 1, |_, _, _| (9, 0)).0,
+    )
+    .unwrap();
+    fs::write(
+        folder.path().join("new.jsonl"),
+        VERSION_1.replace(":1,\"time", ":2,\"time"),
+    )
+    .unwrap();
+    let report = site::json(&[Source::Path(folder.path())]);
+    assert_eq!(list(&report["notes"]).len(), 21);
+    assert!(
+        report["notes"][0]
+            .as_str()
+            .unwrap()
+            .contains("a newer format")
+    );
+    assert_eq!(
+        (&report["verdict"], &report["complete"]),
+        (&json!("inconclusive"), &json!(false))
+    );
+}
+
+#[test]
+fn no_records_is_not_clean_and_no_folder_is_an_error() {
+    let folder = tempfile::tempdir().unwrap();
+    for flags in [&[][..], &["--json"], &["--html"], &["--prometheus"]] {
+        assert_eq!(
+            site::run(&[Source::Path(folder.path())], flags).0,
+            Verdict::NoRecords
+        );
+    }
+    let missing = [Source::Path(Path::new("no/such/folder"))];
+    let error = intact_report::report(&missing, &site::options(&[])).unwrap_err();
+    assert!(error.to_string().contains("no/such/folder"), "{error}");
+}
+
+#[test]
+fn extreme_numbers_overflow_nothing() {
+    let mut site = Site::default();
+    for (process, time_ms) in [("p", 0), ("q", u64::MAX)] {
+        for (from, bytes) in [("a", u64::MAX), ("b", 1), ("c", 0), ("d", u64::MAX)] {
+            let faults = [Kind::DamagedHeader, Kind::DamagedRdma, Kind::Lost]
+                .map(|kind| count(kind, u64::MAX));
+            let mut record = totals(from, "d", "eth0", bytes, &faults);
+            (record.process, record.time_ms) = (process.into(), time_ms);
+            site.add(&record);
+        }
+    }
+    for flags in [&[][..], &["--json"], &["--html"], &["--prometheus"]] {
+        assert_eq!(site.run(flags).0, Verdict::Suspect);
+    }
+}
