@@ -86,7 +86,7 @@ pub fn write(out: &mut dyn Write, findings: &Findings) -> io::Result<()> {
     {
         blamed[host as usize] = true;
     }
-    let grids = grids(cluster, &blamed);
+    let grids = grids(findings);
     let scale = Scale::new(&grids);
     writeln!(
         out,
@@ -113,7 +113,8 @@ pub fn write(out: &mut dyn Write, findings: &Findings) -> io::Result<()> {
     writeln!(out, "</div></section>")
 }
 
-fn grids(cluster: &Cluster, blamed: &[bool]) -> Vec<Grid> {
+fn grids(findings: &Findings) -> Vec<Grid> {
+    let cluster = &findings.cluster;
     let by_name = |hosts: &mut [HostId]| {
         hosts.sort_by_cached_key(|&host| natural_key(cluster.host_name(host)));
     };
@@ -129,21 +130,39 @@ fn grids(cluster: &Cluster, blamed: &[bool]) -> Vec<Grid> {
     );
     let mut grids = vec![Grid::new(cluster, caption, &hosts, per_row)];
 
-    let mut damage = vec![0; hosts.len()];
-    for path in &cluster.paths {
-        for host in cluster.ends(path) {
-            damage[host as usize] += path.counts.of(Class::Damage);
-        }
-    }
-    if damage.iter().any(|&count| count > 0) {
-        hosts
-            .sort_by_key(|&host| std::cmp::Reverse((blamed[host as usize], damage[host as usize])));
-        hosts.truncate(CLOSE_ROWS);
+    let mut hosts = close_hosts(findings);
+    if !hosts.is_empty() {
         by_name(&mut hosts);
-        let caption = format!("The {CLOSE_ROWS} hosts with most blame or damage");
+        let caption = "The suspects and their worst paths".into();
         grids.push(Grid::new(cluster, caption, &hosts, 1));
     }
     grids
+}
+
+/// The ends of each suspect's worst path, then of its next, so that no suspect crowds out another.
+fn close_hosts(findings: &Findings) -> Vec<HostId> {
+    let cluster = &findings.cluster;
+    let mut suspects = Vec::from_iter(findings.suspects.iter().take(CLOSE_ROWS));
+    if suspects
+        .iter()
+        .any(|suspect| !suspect.part.unit.is_shared())
+    {
+        suspects.retain(|suspect| !suspect.part.unit.is_shared());
+    }
+    let mut hosts = Vec::new();
+    for place in 0..CLOSE_ROWS {
+        for &path in suspects
+            .iter()
+            .filter_map(|suspect| suspect.faulty.get(place))
+        {
+            for host in cluster.ends(&cluster.paths[path as usize]) {
+                if hosts.len() < CLOSE_ROWS && !hosts.contains(&host) {
+                    hosts.push(host);
+                }
+            }
+        }
+    }
+    hosts
 }
 
 /// Puts `node9` before `node10`.

@@ -140,12 +140,14 @@ pub fn coverage(findings: &Findings) -> Option<String> {
 pub fn evidence(suspect: &Suspect) -> String {
     let kinds = suspect.traffic.counts.by_kind(suspect.class);
     let kinds = kinds.map(|(name, count)| format!("{} {name}", grouped(count)));
-    let mut text = format!(
-        "{} on {} of its {}",
-        Vec::from_iter(kinds).join(", "),
-        grouped(suspect.faulty.len() as u64),
-        counted(suspect.traffic.paths, "path"),
-    );
+    let mut text = Vec::from_iter(kinds).join(", ");
+    if suspect.traffic.paths > 1 {
+        let faulty = grouped(suspect.faulty.len() as u64);
+        text += &format!(
+            " on {faulty} of its {} paths",
+            grouped(suspect.traffic.paths)
+        );
+    }
     if let Some(seen) = suspect.period {
         text += &format!(", {}", period(seen));
     }
