@@ -7,7 +7,7 @@ use crate::pass::{Pass, Routine, Routines};
 use crate::{Algorithm, Kernel, portable};
 
 /// The longest CRC-32C that is computed in the caller, where a call would cost more than the work.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 const MAX_INLINE_LEN: u8 = 32;
 
 /// An algorithm bound to a kernel that this CPU can run.
@@ -18,9 +18,9 @@ const MAX_INLINE_LEN: u8 = 32;
 pub struct Checksum {
     pub(crate) routines: &'static Routines,
     algorithm: Algorithm,
-    /// Shorter lengths use the `crc32` instruction inline. It is 0 where that would be wrong, so one
+    /// Shorter lengths use the CRC instruction inline. It is 0 where that would be wrong, so one
     /// comparison tests the length, the algorithm and the CPU.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     inline_below: u8,
 }
 
@@ -38,7 +38,7 @@ impl Checksum {
         Self {
             routines,
             algorithm,
-            #[cfg(target_arch = "x86_64")]
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
             inline_below: 0,
         }
     }
@@ -48,7 +48,7 @@ impl Checksum {
         Some(Self {
             routines: kernel.routines()?,
             algorithm: Algorithm::Crc32c,
-            #[cfg(target_arch = "x86_64")]
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
             inline_below: if kernel == Kernel::Portable {
                 0
             } else {
@@ -185,10 +185,10 @@ impl Checksum {
         pass: Pass<TO_SHARED, TO_PRIVATE>,
         len: usize,
     ) -> u32 {
-        #[cfg(target_arch = "x86_64")]
+        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
         if len < usize::from(self.inline_below) {
-            // SAFETY: the pass is valid, and only kernels that need SSE4.2 set `inline_below`.
-            return !unsafe { crate::x86::scalar::run(!crc, pass, len) };
+            // SAFETY: the pass is valid, and only kernels that need the instruction set `inline_below`.
+            return !unsafe { crate::native::scalar::run(!crc, pass, len) };
         }
         // SAFETY: the pass is valid, and the constructors checked the CPU for these routines.
         unsafe { routine(crc, pass.src, pass.shared, pass.private, len) }

@@ -16,12 +16,22 @@ pub enum Kernel {
     Avx2,
     /// 128-bit folds, with PCLMULQDQ, beside SSE4.2's `crc32` instruction.
     Sse42,
+    /// 128-bit folds, with aarch64's PMULL and CRC instructions.
+    #[cfg(target_arch = "aarch64")]
+    Pmull,
+    /// A word at a time, with aarch64's CRC instructions alone.
+    #[cfg(target_arch = "aarch64")]
+    ArmCrc,
     /// A copy in small blocks, each checksummed by the `crc32c` crate.
     Portable,
 }
 
 impl Kernel {
-    /// Every kernel, most preferred first.
+    /// Every kernel for this architecture, most preferred first.
+    #[cfg(target_arch = "aarch64")]
+    pub const ALL: [Self; 3] = [Self::Pmull, Self::ArmCrc, Self::Portable];
+    /// Every kernel for this architecture, most preferred first.
+    #[cfg(not(target_arch = "aarch64"))]
     pub const ALL: [Self; 5] = [
         Self::Avx512,
         Self::Avx2Hybrid,
@@ -44,6 +54,10 @@ impl Kernel {
             Self::Avx2Hybrid => "avx2-hybrid",
             Self::Avx2 => "avx2",
             Self::Sse42 => "sse4.2",
+            #[cfg(target_arch = "aarch64")]
+            Self::Pmull => "pmull",
+            #[cfg(target_arch = "aarch64")]
+            Self::ArmCrc => "arm-crc",
             Self::Portable => "portable",
         }
     }
@@ -52,9 +66,9 @@ impl Kernel {
     pub(crate) fn routines(self) -> Option<&'static Routines> {
         match self {
             Self::Portable => Some(&portable::CRC32C),
-            #[cfg(target_arch = "x86_64")]
-            _ => crate::x86::routines(self),
-            #[cfg(not(target_arch = "x86_64"))]
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+            _ => crate::native::routines(self),
+            #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
             _ => None,
         }
     }

@@ -13,14 +13,23 @@
 //! ```
 
 mod algorithm;
+#[cfg(target_arch = "aarch64")]
+mod arm;
 mod blocks;
 mod checksum;
 mod kernel;
 mod pass;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod polynomial;
 mod portable;
 mod word;
 #[cfg(target_arch = "x86_64")]
 mod x86;
+
+#[cfg(target_arch = "aarch64")]
+use arm as native;
+#[cfg(target_arch = "x86_64")]
+use x86 as native;
 
 pub use algorithm::Algorithm;
 pub use blocks::Walk;

@@ -45,7 +45,7 @@ impl<const TO_SHARED: bool, const TO_PRIVATE: bool> Pass<TO_SHARED, TO_PRIVATE> 
     ///
     /// # Safety
     /// The pass is valid for the size of `T`.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     #[inline(always)]
     pub unsafe fn store<T: Copy>(self, value: T) {
         // SAFETY: the caller vouches for each destination that the pass has.

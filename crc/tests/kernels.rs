@@ -171,6 +171,17 @@ fn the_default_is_the_most_preferred_kernel() {
     assert_eq!(Checksum::new(Algorithm::Crc32c).kernel_name(), best.name());
 }
 
+/// Under an emulator the CPU is known, so a kernel that went undetected must fail and not be skipped.
+#[test]
+#[cfg(target_arch = "aarch64")]
+#[ignore = "needs a CPU with PMULL, as in scripts/test-arm"]
+fn both_arm_kernels_are_tested_and_pmull_is_chosen() {
+    assert_eq!(Checksum::new(Algorithm::Crc32c).kernel_name(), "pmull");
+    for name in ["pmull", "arm-crc"] {
+        assert!(CHECKSUMS.iter().any(|tested| tested.kernel_name() == name));
+    }
+}
+
 #[test]
 fn every_small_length_at_every_alignment() {
     let mut rng = fastrand::Rng::with_seed(1);

@@ -4,16 +4,15 @@
 #[cfg(test)]
 mod emulated;
 mod fold;
-mod polynomial;
 pub(crate) mod scalar;
 mod vector;
 
 use std::arch::x86_64::{__m128i, __m256i, __m512i};
 
 use self::fold::Shape;
-use crate::Kernel;
 use crate::blocks::{BlockRoutine, Walk};
 use crate::pass::{Pass, Routines};
+use crate::{Kernel, polynomial};
 
 /// Enough independent folds to hide the latency of a carry-less multiply.
 const ACCUMULATORS: usize = 4;

@@ -17,7 +17,7 @@ const fn x_to_the(exponent: usize) -> u32 {
 
 /// The multipliers that move a 128-bit lane later in the message without changing the CRC.
 #[derive(Clone, Copy)]
-pub(super) struct FoldKeys {
+pub(crate) struct FoldKeys {
     /// For the lane's first 8 bytes.
     pub low: u32,
     /// For its last 8.
