@@ -8,13 +8,13 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::open_mpi::{Launcher, OpenMpi, ask_config_folder};
-use crate::{cache, install};
+use crate::{cache, check, install};
 
 mod payload {
     include!(concat!(env!("OUT_DIR"), "/payload.rs"));
 }
 
-const LIBRARY: &str = "mca_pml_intact.so";
+pub const LIBRARY: &str = "mca_pml_intact.so";
 /// Open MPI 4.1's mpirun loads this one, from the same folder.
 const FORWARDER: &str = "mca_schizo_intact.so";
 const FORWARDER_SOURCE: (&str, &str) = ("forward_settings.c", include_str!("forward_settings.c"));
@@ -77,6 +77,7 @@ pub fn build_id() -> String {
         payload::HASH,
         FORWARDER_SOURCE,
         SELF_TEST_SOURCE,
+        check::SOURCE,
         mpicc_arguments(),
     )
         .hash(&mut hasher);
@@ -85,7 +86,7 @@ pub fn build_id() -> String {
 
 /// The files without which a component's folder is not whole.
 pub fn products(launcher: Launcher) -> Vec<&'static str> {
-    let mut products = vec![LIBRARY, SELF_TEST];
+    let mut products = vec![LIBRARY, SELF_TEST, check::PROGRAM];
     products.extend((launcher == Launcher::Orte).then_some(FORWARDER));
     products
 }
@@ -125,7 +126,7 @@ pub fn build(mpi: &OpenMpi, folder: &Path) -> Result<()> {
     for (name, bytes) in payload::FILES {
         fs::write(sources.path().join(name), bytes).with_context(unwritable)?;
     }
-    for (name, text) in [FORWARDER_SOURCE, SELF_TEST_SOURCE] {
+    for (name, text) in [FORWARDER_SOURCE, SELF_TEST_SOURCE, check::SOURCE] {
         fs::write(sources.path().join(name), text).with_context(unwritable)?;
     }
     link(
@@ -150,6 +151,13 @@ pub fn build(mpi: &OpenMpi, folder: &Path) -> Result<()> {
         sources.path(),
         &[SELF_TEST_SOURCE.0],
         &folder.join(SELF_TEST),
+    )?;
+    let arguments = ["-O2", check::SOURCE.0, "-ldl"];
+    link(
+        mpi,
+        sources.path(),
+        &arguments,
+        &folder.join(check::PROGRAM),
     )?;
     if let Some(config_folder) = ask_config_folder(&mpi.mpicc) {
         fs::write(folder.join(CONFIG_FOLDER_NOTE), config_folder).with_context(unwritable)?;

@@ -1,6 +1,7 @@
 //! The `intact` command.
 
 mod cache;
+mod check;
 mod component;
 mod doctor;
 mod exports;
@@ -54,6 +55,8 @@ enum Command {
     Pingpong(pingpong::Options),
     /// Merge the records of any number of jobs, and name the suspect link, interface or host
     Report(report::Options),
+    /// Test every rail between every two hosts of a job, and name the suspects
+    Check(check::Options),
     /// Install the Open MPI component and an environment module, for one user or a whole site
     #[command(
         after_help = "Examples:\n  intact install\n  intact install --prefix /opt/intact\n  \
@@ -90,6 +93,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Env => exports::print().map(success),
         Command::Pingpong(options) => pingpong::run(&options).map(success),
         Command::Report(options) => report::run(&options),
+        Command::Check(options) => check::run(&options),
         Command::Install(options) => install::run(&options).map(success),
         Command::Doctor(options) => doctor::run(&options),
         Command::Settings(options) => settings::run(&options),
