@@ -4,6 +4,7 @@
 //! that is the low bits of the file's inode above the byte's offset.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
@@ -45,6 +46,16 @@ impl Name {
 
     pub fn decode(part: &[u8]) -> Option<Self> {
         postcard::from_bytes(part).ok()
+    }
+
+    /// It looks first, since opening and closing another file would drop our locks on that.
+    fn open(self, pid: u32) -> io::Result<File> {
+        let freed = || io::Error::other("its owner has freed it");
+        if inode_of(pid, self.descriptor).is_some_and(|inode| !self.is_of(inode)) {
+            return Err(freed());
+        }
+        let file = open_descriptor(pid, self.descriptor)?;
+        (self.is_of(file.metadata()?.ino()).then_some(file)).ok_or_else(freed)
     }
 
     fn is_of(self, inode: u64) -> bool {
@@ -107,11 +118,7 @@ impl Attachments {
         match self.0.iter().rposition(|(known, _)| *known == name) {
             Some(index) => self.0[index..].rotate_left(1),
             None => {
-                let file = open_descriptor(pid, name.descriptor)?;
-                if !name.is_of(file.metadata()?.ino()) {
-                    return Err(io::Error::other("its owner has freed it"));
-                }
-                let attachment = Attachment::new(&file)?;
+                let attachment = Attachment::new(&name.open(pid)?)?;
                 if self.0.len() == ATTACHMENTS_PER_PEER {
                     self.0.remove(0);
                 }
