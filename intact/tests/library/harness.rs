@@ -11,7 +11,7 @@ use intact::{Job, Settings};
 
 const INSIDE: &str = "TEST_INTACT_INSIDE";
 const TIME_LIMIT: Duration = Duration::from_secs(120);
-const FAULTS: &str = "corrupt=0.03,drop=0.01,duplicate=0.01,reorder=0.01,seed=7";
+pub const FAULTS: &str = "corrupt=0.03,drop=0.01,duplicate=0.01,reorder=0.01,seed=7";
 
 #[derive(Debug)]
 pub struct Outcome {
@@ -88,7 +88,7 @@ pub fn as_program(variables: &[(&str, &str)], program: impl FnOnce()) -> Outcome
     let test = thread::current().name().unwrap().to_owned();
     let mut command = command(env::current_exe().unwrap(), variables);
     command
-        .args(["--exact", "--nocapture", &test])
+        .args(["--exact", "--include-ignored", "--nocapture", &test])
         .env(INSIDE, "1");
     Outcome::of(command.spawn().unwrap())
 }

@@ -8,3 +8,4 @@ mod meeting;
 mod operations;
 #[cfg(feature = "cli")]
 mod pingpong;
+mod remote;
