@@ -3,7 +3,7 @@
 use std::panic::{self, RefUnwindSafe};
 
 use intact_fuzz_bodies::{
-    Reached, engine, frames, matching, ring, settings, tcp_handshake, tcp_stream,
+    Reached, engine, frames, keys, matching, remote, ring, settings, tcp_handshake, tcp_stream,
 };
 use intact_runtime::settings::DEFINITIONS;
 
@@ -57,6 +57,21 @@ fn headers_and_cards_decode_or_are_refused() {
         &run(frames::explore, 5000, 200),
         "Match, Rndv, Cts, Demand, Close, Data, Status, Offer, Put, Fin, Fail, unknown kind, card, \
          senseless card, card of another version",
+    );
+}
+
+#[test]
+fn keys_decode_or_are_refused() {
+    let reached = run(keys::explore, 5000, 300);
+    assert_reached(&reached, "key, senseless key, key of another version");
+}
+
+#[test]
+fn remote_memory_survives_a_hostile_peer() {
+    assert_reached(
+        &run(remote::explore, 2000, 1500),
+        "verdict 0, verdict 1, verdict 2, verdict 3, notified, guard kept waiting, spoiled, got, \
+         put, refused, Protocol(Malformed), Limit(Requests(3))",
     );
 }
 

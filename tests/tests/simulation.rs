@@ -5,6 +5,7 @@ use std::time::Duration;
 use intact_pml::{Cause, Error, Recovery};
 use intact_tests::sim::{
     Change, Cluster, Condition, Layout, Letter, Presence, Rail, Setup, simulate,
+    simulate_remote_memory,
 };
 
 const LATENCY: Duration = Duration::from_micros(50);
@@ -38,6 +39,25 @@ fn thousands_of_seeds_pass_and_reach_every_recovery_branch() {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     assert_eq!(totals.runs, 3000);
     assert_eq!(totals.unreached(), []);
+}
+
+#[test]
+fn puts_gets_notifications_and_keys_pass_under_faults() {
+    let totals = simulate_remote_memory(0..1500, 2, false);
+    let failures: Vec<_> = totals.failures.iter().map(ToString::to_string).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    assert!(totals.messages > 10 * totals.runs);
+    use Recovery::{CreditRefused, DamagedRdma, PeerGone, RdmaFenced, RdmaWithheld, Repaired};
+    for branch in [
+        CreditRefused,
+        DamagedRdma,
+        PeerGone,
+        RdmaFenced,
+        RdmaWithheld,
+        Repaired,
+    ] {
+        assert!(!totals.unreached().contains(&branch), "{branch:?}");
+    }
 }
 
 #[test]

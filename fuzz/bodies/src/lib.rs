@@ -6,7 +6,9 @@
 pub mod engine;
 pub mod frames;
 mod input;
+pub mod keys;
 pub mod matching;
+pub mod remote;
 pub mod rig;
 pub mod settings;
 
@@ -24,6 +26,16 @@ pub fn engine(data: &[u8]) {
 /// Decodes headers and cards.
 pub fn frames(data: &[u8]) {
     frames::explore(data);
+}
+
+/// Decodes segments' keys.
+pub fn keys(data: &[u8]) {
+    keys::explore(data);
+}
+
+/// Plays a hostile origin and target of puts and gets.
+pub fn remote(data: &[u8]) {
+    remote::explore(data);
 }
 
 /// Compares matching with a linear search.

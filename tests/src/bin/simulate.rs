@@ -1,13 +1,21 @@
-//! Runs the PML and the BML under simulated faults, one run for each seed.
+//! Runs the RMA, the PML and the BML under simulated faults, one run for each seed.
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use clap::Parser;
-use intact_tests::sim::simulate;
+use clap::{Parser, ValueEnum};
+use intact_tests::sim::{simulate, simulate_remote_memory};
 
-/// Runs the PML and the BML under simulated faults, in virtual time. A seed always gives the same
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Scenario {
+    /// Sends and receives.
+    Messages,
+    /// Puts, gets, notifications and keys.
+    RemoteMemory,
+}
+
+/// Runs the RMA, the PML and the BML under simulated faults, in virtual time. A seed always gives the same
 /// run.
 #[derive(Parser)]
 struct Options {
@@ -20,7 +28,10 @@ struct Options {
     /// How many threads share the seeds.
     #[arg(long, default_value = "1")]
     jobs: NonZeroUsize,
-    /// Fail if no run reaches some recovery branch.
+    /// Run this scenario for each seed, and not both.
+    #[arg(long)]
+    only: Option<Scenario>,
+    /// Fail if no run of messages reaches some recovery branch.
     #[arg(long)]
     require_all_branches: bool,
     /// Print the settings, and every call, frame and fault, on standard error.
@@ -34,8 +45,23 @@ fn main() -> ExitCode {
         eprintln!("simulate: --seed plus --runs must be below 2^64");
         return ExitCode::from(2);
     };
+    let mut status = ExitCode::SUCCESS;
+    for &scenario in Scenario::value_variants() {
+        if options.only.is_none_or(|only| only == scenario) && !run(scenario, &options, end) {
+            status = ExitCode::FAILURE;
+        }
+    }
+    status
+}
+
+/// Returns whether it passed.
+fn run(scenario: Scenario, options: &Options, end: u64) -> bool {
+    let batch = match scenario {
+        Scenario::Messages => simulate,
+        Scenario::RemoteMemory => simulate_remote_memory,
+    };
     let start = Instant::now();
-    let totals = simulate(options.seed..end, options.jobs.get(), options.trace);
+    let totals = batch(options.seed..end, options.jobs.get(), options.trace);
     let seconds = start.elapsed().as_secs_f64();
 
     println!("{:<20} {:>8}", "recovery branch", "runs");
@@ -50,17 +76,14 @@ fn main() -> ExitCode {
         println!("{failure}");
     }
     println!(
-        "{} runs passed, {} failed, {} messages, {} faults, {seconds:.1} s, {:.0} seeds/s",
+        "{scenario:?}: {} runs passed, {} failed, {} deliveries, {} faults, \
+         {seconds:.1} s, {:.0} seeds/s",
         totals.runs,
         totals.failures.len(),
         totals.messages,
         totals.faults,
         totals.runs as f64 / seconds
     );
-    let covered = unreached.is_empty() || !options.require_all_branches;
-    if totals.failures.is_empty() && covered {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    }
+    let must_cover = options.require_all_branches && scenario == Scenario::Messages;
+    totals.failures.is_empty() && (unreached.is_empty() || !must_cover)
 }

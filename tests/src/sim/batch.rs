@@ -15,7 +15,7 @@ use super::{Cluster, scenario};
 pub struct Totals {
     /// Runs that passed.
     pub runs: u64,
-    /// Messages that were received and found right.
+    /// Messages, puts and gets that arrived and were found right.
     pub messages: u64,
     /// Faults that struck.
     pub faults: u64,
@@ -30,17 +30,24 @@ pub struct Totals {
 pub struct Failure {
     /// What replays it.
     pub seed: u64,
+    /// The scenario, as `--only` names it.
+    pub scenario: &'static str,
     /// The first line of what went wrong.
     pub reason: String,
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, reason } = self;
+        let Self {
+            seed,
+            scenario,
+            reason,
+        } = self;
         writeln!(f, "seed {seed} failed: {reason}")?;
         write!(
             f,
-            "  cargo run --release -p intact-tests --bin simulate -- --seed {seed} --runs 1 --trace"
+            "  cargo run --release -p intact-tests --bin simulate -- --only {scenario} \
+             --seed {seed} --runs 1 --trace"
         )
     }
 }
@@ -56,6 +63,7 @@ impl Totals {
         self.runs += 1;
         let messages = cluster.model.messages.iter();
         self.messages += messages.filter(|message| message.received).count() as u64;
+        self.messages += cluster.remote.succeeded() as u64;
         self.faults += cluster.network.borrow().faults;
         for (branch, runs) in &mut self.branches {
             *runs += u64::from(cluster.count(*branch) > 0);
@@ -63,8 +71,24 @@ impl Totals {
     }
 }
 
-/// Runs `seeds` on `jobs` threads, and gives up after a screenful of failures.
+/// Runs sends and receives for each of `seeds`, on `jobs` threads.
 pub fn simulate(seeds: Range<u64>, jobs: usize, trace: bool) -> Totals {
+    batch("messages", scenario::run, seeds, jobs, trace)
+}
+
+/// Likewise for puts, gets, notifications and keys.
+pub fn simulate_remote_memory(seeds: Range<u64>, jobs: usize, trace: bool) -> Totals {
+    batch("remote-memory", scenario::remote::run, seeds, jobs, trace)
+}
+
+/// Gives up after a screenful of failures.
+fn batch(
+    scenario: &'static str,
+    run: fn(u64, bool) -> Cluster,
+    seeds: Range<u64>,
+    jobs: usize,
+    trace: bool,
+) -> Totals {
     const MOST_FAILURES: usize = 20;
     let totals = Totals {
         runs: 0,
@@ -83,7 +107,7 @@ pub fn simulate(seeds: Range<u64>, jobs: usize, trace: bool) -> Totals {
     };
     let work = || {
         while let Some(seed) = next_seed() {
-            match catch_unwind(|| scenario::run(seed, trace)) {
+            match catch_unwind(|| run(seed, trace)) {
                 Ok(cluster) => lock().1.add(&cluster),
                 Err(panic) => {
                     let text = (panic.downcast_ref::<String>().map(String::as_str))
@@ -93,6 +117,7 @@ pub fn simulate(seeds: Range<u64>, jobs: usize, trace: bool) -> Totals {
                         .unwrap_or("a panic");
                     lock().1.failures.push(Failure {
                         seed,
+                        scenario,
                         reason: reason.to_owned(),
                     });
                 }

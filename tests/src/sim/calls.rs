@@ -83,13 +83,13 @@ fn pattern(filter: Filter) -> Pattern {
 }
 
 impl Cluster {
-    fn enter(&mut self, rank: Rank) {
+    pub(super) fn enter(&mut self, rank: Rank) {
         if self.processes[rank].presence != Presence::Inside {
             self.apply(Change::Rank(rank, Presence::Inside));
         }
     }
 
-    fn buffer(&mut self, len: usize, layout: Layout) -> Rc<Buffer> {
+    pub(super) fn buffer(&mut self, len: usize, layout: Layout) -> Rc<Buffer> {
         let buffer = Buffer::new(len, layout);
         self.buffers.push(buffer.clone());
         let reachable = &mut self.network.borrow_mut().devices.buffers;
@@ -319,6 +319,9 @@ impl Cluster {
         while let Some(completion) = self.processes[rank].engine.next_completion() {
             self.idle_steps = 0;
             self.processes[rank].last_active = self.now();
+            let Some(completion) = self.sift(rank, completion) else {
+                continue;
+            };
             let pending = &mut self.processes[rank].pending;
             let position = pending
                 .iter()
@@ -326,6 +329,7 @@ impl Cluster {
             let operation = pending.remove(position.expect("an operation completes once"));
             self.judge_completion(rank, &operation.buffer, completion);
         }
+        self.serve(rank);
     }
 
     /// How an operation ended, if it has.

@@ -17,6 +17,7 @@ use super::judge::Record;
 use super::memory::{Buffer, Packer};
 use super::model::Model;
 use super::network::Network;
+use super::remote::Books;
 use super::transport::Adapter;
 use super::{Attempt, Condition, Noise, Rank, Setup};
 
@@ -91,6 +92,7 @@ pub struct Cluster {
     pub(super) buffers: Vec<Rc<Buffer>>,
     pub(super) network: Rc<RefCell<Network>>,
     pub(super) model: Model,
+    pub(super) remote: Books,
     pub(super) record: Record,
     pub(super) completions: Vec<Completion>,
     pub(super) idle_steps: u64,
@@ -145,6 +147,7 @@ impl Cluster {
             buffers: Vec::new(),
             network,
             model: Model::default(),
+            remote: Books::default(),
             completions: Vec::new(),
             idle_steps: 0,
             agenda: BTreeMap::new(),

@@ -276,6 +276,7 @@ impl Cluster {
         let lent = |buffer| {
             let mut pending = self.processes.iter().flat_map(|process| &process.pending);
             pending.any(|operation| std::rc::Rc::ptr_eq(&operation.buffer, buffer))
+                || self.remote.lends(buffer)
         };
         let untouched = self
             .buffers

@@ -99,16 +99,29 @@ impl Buffer {
         if self.layout != Layout::Contiguous {
             return SendBuffer::Gapped(Packer(self.clone()), self.len() as u64);
         }
+        SendBuffer::Contiguous(self.source())
+    }
+
+    pub fn source(&self) -> Source<'static> {
         // SAFETY: the cluster keeps every buffer until its engines are dropped.
-        SendBuffer::Contiguous(unsafe { Source::from_raw(self.start(), self.len()) })
+        unsafe { Source::from_raw(self.start(), self.len()) }
     }
 
     pub fn for_receive(self: &Rc<Self>) -> ReceiveBuffer<Packer> {
         if self.layout != Layout::Contiguous {
             return ReceiveBuffer::Gapped(Packer(self.clone()), self.len() as u64);
         }
+        ReceiveBuffer::Contiguous(self.sink())
+    }
+
+    pub fn sink(&self) -> Sink<'static> {
         // SAFETY: as for a send, and the cluster looks at it only between calls to the engine.
-        ReceiveBuffer::Contiguous(unsafe { Sink::from_raw(self.start(), self.len()) })
+        unsafe { Sink::from_raw(self.start(), self.len()) }
+    }
+
+    pub fn for_segment(&self) -> intact_rma::Memory {
+        // SAFETY: as in `sink`.
+        unsafe { intact_rma::Memory::from_raw(self.start(), self.len()) }
     }
 
     /// How many bytes its datatype has been given, if it has one.

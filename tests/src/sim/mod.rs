@@ -1,4 +1,4 @@
-//! A deterministic simulator: the shipped PML and BML on one thread, in virtual time.
+//! A deterministic simulator: the shipped RMA, PML and BML on one thread, in virtual time.
 //!
 //! A [`Cluster`] runs engines over a faulty network. It checks every completion as it comes, and
 //! the whole history against a plain model of MPI at the end. Directed tests drive one by hand;
@@ -16,11 +16,12 @@ mod model;
 mod network;
 mod noise;
 mod rdma;
+mod remote;
 mod scenario;
 mod setup;
 mod transport;
 
-pub use batch::{Failure, Totals, simulate};
+pub use batch::{Failure, Totals, simulate, simulate_remote_memory};
 pub use calls::{Layout, Letter};
 pub use cluster::{Change, Cluster, Presence};
 pub use model::Filter;

@@ -1,5 +1,7 @@
 //! One random run: a storm of calls and faults, a calm in which all must end, and closing.
 
+pub(super) mod remote;
+
 use std::time::Duration;
 
 use super::dice::Dice;
@@ -47,7 +49,7 @@ pub(super) fn run(seed: u64, trace: bool) -> Cluster {
         eprintln!("{setup:#?}");
     }
     let mut scenario = Scenario::new(setup, dice);
-    scenario.storm();
+    scenario.storm(Scenario::call);
     scenario.calm();
     scenario.cluster
 }
@@ -101,7 +103,7 @@ impl Scenario {
         }
     }
 
-    fn storm(&mut self) {
+    fn storm(&mut self, make_call: fn(&mut Self)) {
         self.make_noise();
         let calls = self.dice.scale(8..=250);
         let disaster = self.dice.percent(35).then(|| self.dice.below(calls));
@@ -119,7 +121,7 @@ impl Scenario {
                 let longest = self.dice.pick(&[100, 100, 2000, 50_000]);
                 self.cluster.run_for(self.dice.micros(1..=longest));
             }
-            self.call();
+            make_call(self);
         }
     }
 

@@ -76,8 +76,14 @@ impl Buffer {
         if layout != Layout::Contiguous {
             return SendBuffer::Gapped(self.cursor(layout), bytes.len() as u64);
         }
+        SendBuffer::Contiguous(self.to_source())
+    }
+
+    /// Likewise.
+    pub(crate) fn to_source(&self) -> Source<'static> {
+        let bytes = self.inner();
         // SAFETY: the buffer outlives the engine, and both stay on one thread.
-        SendBuffer::Contiguous(unsafe { Source::from_raw(bytes.as_ptr().cast(), bytes.len()) })
+        unsafe { Source::from_raw(bytes.as_ptr().cast(), bytes.len()) }
     }
 
     /// Likewise.
@@ -86,9 +92,21 @@ impl Buffer {
         if layout != Layout::Contiguous {
             return ReceiveBuffer::Gapped(self.cursor(layout), bytes.len() as u64);
         }
-        let start = bytes.as_ptr().cast_mut().cast();
+        ReceiveBuffer::Contiguous(self.to_sink())
+    }
+
+    /// Only for a buffer that a [`super::Process`] keeps.
+    pub(crate) fn to_sink(&self) -> Sink<'static> {
+        let bytes = self.inner();
         // SAFETY: as for a send, and cells may be written through a shared reference.
-        ReceiveBuffer::Contiguous(unsafe { Sink::from_raw(start, bytes.len()) })
+        unsafe { Sink::from_raw(bytes.as_ptr().cast_mut().cast(), bytes.len()) }
+    }
+
+    /// Likewise.
+    pub(crate) fn to_segment(&self) -> intact_rma::Memory {
+        let mut bytes = self.to_sink();
+        // SAFETY: as in `to_sink`.
+        unsafe { intact_rma::Memory::from_raw(bytes.as_mut_ptr(), bytes.len()) }
     }
 }
 

@@ -11,6 +11,7 @@ mod scripted;
 
 use std::time::Duration;
 
+pub(crate) use buffer::Buffer;
 pub use buffer::Layout;
 pub use device::Device;
 pub use forger::{Draft, FILL, Forger};

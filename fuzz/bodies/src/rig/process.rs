@@ -8,6 +8,7 @@ use std::rc::Rc;
 use intact_btl::{Access, Card, Identity, PeerId, RailId, Remote, Time};
 use intact_mem::Handle;
 use intact_pml::{Completion, Config, Engine, Envelope, Mode, Pattern, Started};
+use intact_rma::Rma;
 
 use super::buffer::{Buffer, Cursor, Layout, UNTOUCHED};
 use super::scripted::{Port, Scripted};
@@ -37,6 +38,8 @@ pub struct Finished {
 pub struct Process {
     /// The engine. Requests go through the methods here.
     pub engine: Engine<Scripted, Cursor>,
+    /// It gets its completions, and serves only when the test says so.
+    pub rma: Rma,
     /// Requests in progress, by cookie.
     pub pending: BTreeMap<u64, (Request, Handle)>,
     /// Those that have ended, for the test to take.
@@ -44,6 +47,8 @@ pub struct Process {
     pub(super) port: Rc<RefCell<Port>>,
     /// By cookie.
     buffers: Vec<Buffer>,
+    /// Those lent to `rma`.
+    kept: Vec<Buffer>,
 }
 
 impl Process {
@@ -62,6 +67,8 @@ impl Process {
             pending: BTreeMap::new(),
             finished: Vec::new(),
             buffers: Vec::new(),
+            kept: Vec::new(),
+            rma: Rma::default(),
         }
     }
 
@@ -137,6 +144,13 @@ impl Process {
         self.buffers[cookie as usize].scribble();
     }
 
+    /// A buffer that lasts as long as the engine.
+    pub(crate) fn keep(&mut self, bytes: &[u8]) -> Buffer {
+        let buffer = Buffer::new(bytes);
+        self.kept.push(buffer.clone());
+        buffer
+    }
+
     fn allocate(&mut self, bytes: &[u8]) -> (u64, Buffer) {
         let buffer = Buffer::new(bytes);
         self.buffers.push(buffer.clone());
@@ -169,6 +183,9 @@ impl Process {
     /// Moves what has completed to `finished`.
     pub fn collect(&mut self) {
         while let Some(completion) = self.engine.next_completion() {
+            let Some(completion) = self.rma.on_completion(&mut self.engine, completion) else {
+                continue;
+            };
             let entry = self.pending.remove(&completion.cookie);
             self.finish(entry.expect("a request completes once").0, completion);
         }
