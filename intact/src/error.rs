@@ -32,7 +32,7 @@ pub enum ErrorKind {
     Setting,
     /// The ranks could not be brought together.
     Start,
-    /// The ranks did not all join in time.
+    /// The ranks did not all join in time, or a mirror stopped answering.
     TimedOut,
     /// The message was longer than the buffer, which holds its start. The job goes on.
     Truncated,
@@ -53,7 +53,8 @@ pub enum ErrorKind {
     BadKey,
     /// A range does not lie within its segment or region. Nothing was touched.
     OutOfBounds,
-    /// A segment's rights do not allow the operation. Nothing was touched.
+    /// A segment's rights do not allow the operation, or a mirror's token is wrong. Nothing was
+    /// touched.
     Forbidden,
     /// A guard of this process holds a part of the range.
     Busy,

@@ -24,11 +24,14 @@
 //!
 //! [`Job::expose`] makes a [`Segment`] that peers can put into and get from, with the same checks.
 //!
+//! A [`mirror`] publishes a region of memory, of which any number of clients keep a copy.
+//!
 //! A CRC does not stop an attacker, and cannot catch a value that was wrong before it was sent.
 
 mod counters;
 mod error;
 mod job;
+pub mod mirror;
 #[allow(unsafe_code)]
 mod operations;
 mod remote;

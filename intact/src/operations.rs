@@ -4,6 +4,7 @@
 //! table until its completion has been seen, whatever becomes of its request. A borrowed one is
 //! lent only inside a call that does not return, or unwind, before then.
 
+mod hurry;
 mod segments;
 mod transfers;
 

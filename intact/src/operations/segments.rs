@@ -24,6 +24,10 @@ pub(super) struct Backings {
 }
 
 impl Backings {
+    pub fn is_empty(&self) -> bool {
+        self.exposed.is_empty()
+    }
+
     #[inline]
     pub fn free_unused(&mut self, engine: &mut Engine, rma: &mut Rma) {
         self.retired.retain(|&segment| {

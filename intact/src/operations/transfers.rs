@@ -144,7 +144,7 @@ impl Operations {
         )
     }
 
-    fn lend_to_get(
+    pub fn lend_to_get(
         &self,
         from: &Attached,
         offset: usize,

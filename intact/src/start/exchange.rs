@@ -186,7 +186,7 @@ fn refused(rank: u32, refusal: Refusal, reason: &str) -> Error {
 }
 
 /// Cards are added in order of rank, which makes each rank's `PeerId` its rank.
-fn add_peer(engine: &mut LiveEngine<Infallible>, rank: u32, card: &[u8]) -> Result<()> {
+pub fn add_peer(engine: &mut LiveEngine<Infallible>, rank: u32, card: &[u8]) -> Result<()> {
     let PeerId(peer) = engine.add_peer(card).map_err(Error::from_card)?;
     if peer != rank {
         let text = format!("ranks {peer} and {rank} claim to be the same process");

@@ -46,6 +46,8 @@ pub enum Message {
     Refused(Refusal, String),
     /// With the reason, if the rank may have lost a message as it left.
     Totals(Vec<u8>, Option<String>),
+    /// All that passes between a mirror and its client.
+    Mirror(crate::mirror::Word),
 }
 
 #[derive(Debug)]

@@ -137,7 +137,10 @@ impl Lobby<'_> {
                     reason
                 }
             },
-            Ok(Some(_)) => LinkError::Foreign.to_string(),
+            Ok(Some(_)) => {
+                exchange::refuse(&link, Refusal::Other, "a job listens there, not a mirror");
+                LinkError::Foreign.to_string()
+            }
             Err(error @ LinkError::Version(_)) => {
                 // Any frame shows it this side's version.
                 exchange::refuse(&link, Refusal::Other, "");
@@ -186,7 +189,7 @@ impl Lobby<'_> {
 }
 
 /// Its time does not tell how much of a guess was right.
-fn is_same_secret(guess: &[u8], secret: &[u8]) -> bool {
+pub fn is_same_secret(guess: &[u8], secret: &[u8]) -> bool {
     let differences =
         (guess.iter().zip(secret)).fold(0, |seen, (a, b)| std::hint::black_box(seen | (a ^ b)));
     guess.len() == secret.len() && differences == 0

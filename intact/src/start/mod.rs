@@ -8,21 +8,22 @@ mod children;
 mod connect;
 mod exchange;
 mod launch;
-mod link;
+pub(crate) mod link;
 mod listen;
 
 use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
-pub(crate) use exchange::Role;
+pub(crate) use exchange::{Role, add_peer};
 use intact_runtime::{Place, Threads};
 pub use listen::Listener;
+pub(crate) use listen::is_same_secret;
 
 use crate::{Error, ErrorKind, Job, Node, Result, Settings};
 
 const MAX_SIZE: usize = 1 << 20;
-const MAX_SECRET_BYTES: usize = 1024;
+pub(crate) const MAX_SECRET_BYTES: usize = 1024;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// As good as for ever, and small enough to add to any instant.
 const MAX_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
@@ -117,7 +118,7 @@ impl Builder {
         Instant::now() + self.timeout
     }
 
-    fn start_node(&self, rank: usize) -> Result<Node> {
+    pub(crate) fn start_node(&self, rank: usize) -> Result<Node> {
         let size = self.size;
         let invalid = |text: String| Err(Error::new(ErrorKind::InvalidInput, text));
         if !(1..=MAX_SIZE).contains(&size) {
@@ -140,7 +141,7 @@ impl Builder {
     }
 }
 
-fn resolve(address: impl ToSocketAddrs) -> Result<Vec<SocketAddr>> {
+pub(crate) fn resolve(address: impl ToSocketAddrs) -> Result<Vec<SocketAddr>> {
     let reason = match address.to_socket_addrs().map(Vec::from_iter) {
         Ok(found) if !found.is_empty() => return Ok(found),
         Ok(_) => "it names no host".to_owned(),

@@ -5,6 +5,7 @@ mod allocations;
 mod failures;
 mod harness;
 mod meeting;
+mod mirror;
 mod operations;
 #[cfg(feature = "cli")]
 mod pingpong;

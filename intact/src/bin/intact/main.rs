@@ -7,6 +7,7 @@ mod doctor;
 mod exports;
 mod install;
 mod manuals;
+mod mirror;
 mod mpirun_line;
 mod open_mpi;
 mod output;
@@ -53,6 +54,9 @@ enum Command {
         intact pingpong --listen 0.0.0.0:7070    # on host a\n  \
         intact pingpong --connect a:7070         # on host b")]
     Pingpong(pingpong::Options),
+    /// Publish a file, or fetch a verified copy of one
+    #[command(subcommand)]
+    Mirror(mirror::Command),
     /// Merge the records of any number of jobs, and name the suspect link, interface or host
     Report(report::Options),
     /// Test every rail between every two hosts of a job, and name the suspects
@@ -92,6 +96,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run { words } => run::exec_mpirun(words).map(|never| match never {}),
         Command::Env => exports::print().map(success),
         Command::Pingpong(options) => pingpong::run(&options).map(success),
+        Command::Mirror(command) => mirror::run(command).map(success),
         Command::Report(options) => report::run(&options),
         Command::Check(options) => check::run(&options),
         Command::Install(options) => install::run(&options).map(success),
