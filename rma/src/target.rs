@@ -53,7 +53,7 @@ struct Visitor {
     /// Its puts that have started and have no reply yet, in order.
     puts: VecDeque<Handle>,
     services: usize,
-    /// One of its puts broke off, so no later one may be announced.
+    /// One of its puts or requests broke off, so no later put may be announced.
     broken: bool,
     /// Whether it is in `Target::active`.
     active: bool,
@@ -239,6 +239,8 @@ impl Rma {
         let request = visitor.buffer.read();
         let makes_sense = read.status.length == size_of::<Request>() as u64
             && (GET..=PUT_NOTIFY).contains(&request.kind.get());
+        // What was lost may have been a put, and later requests may have arrived whole.
+        visitor.broken |= read.result.is_err() || !makes_sense;
         match read.result {
             Ok(()) if makes_sense => {
                 let (tag, claim) = (read.status.tag, None);

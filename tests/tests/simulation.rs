@@ -60,6 +60,12 @@ fn puts_gets_notifications_and_keys_pass_under_faults() {
     }
 }
 
+/// Its origin is lost while a put's request waits for credit, and a later put has arrived whole.
+#[test]
+fn no_notification_follows_a_lost_request() {
+    assert_eq!(simulate_remote_memory(2042..2043, 1, false).failures, []);
+}
+
 #[test]
 fn a_seed_always_gives_the_same_run() {
     assert_eq!(
