@@ -12,13 +12,17 @@ use crate::{CardRefused, Cause, Datatype, Error, Limit};
 #[derive(Debug)]
 struct Peer {
     channel: Option<Box<Channel>>,
-    card: Box<[u8]>,
+    /// Where its card starts in [`Peers::cards`].
+    card_at: usize,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Peers {
     known: Vec<Peer>,
-    by_token: FxHashMap<u64, PeerId>,
+    /// End to end, which spares each an allocation's overhead.
+    cards: Vec<u8>,
+    /// As bytes, a token needs no padding.
+    by_token: FxHashMap<[u8; 8], PeerId>,
     /// Those with a channel.
     pub opened: Vec<PeerId>,
 }
@@ -49,16 +53,38 @@ impl Peers {
         bml: &mut Bml<T>,
         core: &mut Core<D>,
     ) -> Result<&mut Channel, Error> {
-        let Some(known) = self.known.get_mut(peer.0 as usize) else {
+        let Some([known, later @ ..]) = self.known.get_mut(peer.0 as usize..) else {
             return Err(Error::Unknown);
         };
         match &mut known.channel {
             Some(channel) => Ok(channel),
             absent => {
                 self.opened.push(peer);
-                Ok(absent.insert(connect(peer, &known.card, bml, core)))
+                let end = later.first().map_or(self.cards.len(), |next| next.card_at);
+                let card = &self.cards[known.card_at..end];
+                Ok(absent.insert(connect(peer, card, bml, core)))
             }
         }
+    }
+
+    fn add(&mut self, token: u64, card: &[u8]) -> PeerId {
+        let peer = PeerId(self.known.len() as u32);
+        self.by_token.insert(token.to_le_bytes(), peer);
+        reserve_sparingly(&mut self.known, 1);
+        self.known.push(Peer {
+            channel: None,
+            card_at: self.cards.len(),
+        });
+        reserve_sparingly(&mut self.cards, card.len());
+        self.cards.extend_from_slice(card);
+        peer
+    }
+}
+
+/// Doubling could leave as much unused as is used.
+fn reserve_sparingly<T>(list: &mut Vec<T>, more: usize) {
+    if list.capacity() - list.len() < more {
+        list.reserve_exact(more + list.len() / 32);
     }
 }
 
@@ -118,20 +144,14 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
                 card.checksum.escape_debug()
             )));
         }
-        if let Some(&peer) = self.peers.by_token.get(&card.token) {
+        if let Some(&peer) = self.peers.by_token.get(&card.token.to_le_bytes()) {
             return Ok(peer);
         }
         let limit = self.core.config.max_peers;
         if self.peers.known.len() >= limit {
             return Err(CardRefused::Limit(Limit::Peers(limit)));
         }
-        let peer = PeerId(self.peers.known.len() as u32);
-        self.peers.by_token.insert(card.token, peer);
-        self.peers.known.push(Peer {
-            channel: None,
-            card: encoded.into(),
-        });
-        Ok(peer)
+        Ok(self.peers.add(card.token, encoded))
     }
 
     /// Opens the channel to `peer` ahead of its first use, so that its end is noticed.
