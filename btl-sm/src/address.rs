@@ -124,7 +124,7 @@ pub fn inode_of(pid: u32, fd: u32) -> Option<u64> {
     Some(fs::metadata(descriptor_path(pid, fd)).ok()?.ino())
 }
 
-/// On the stack, since every peer is looked at twenty times a second.
+/// On the stack, since peers are looked at twenty times a second.
 struct DescriptorPath {
     bytes: [u8; 32],
     len: usize,

@@ -39,6 +39,10 @@ pub const LONGEST_DOUBT: Duration = Duration::from_millis(4);
 pub const IDLE_LIMIT: Duration = Duration::from_millis(5);
 /// How often to look at every peer.
 pub const SWEEP_INTERVAL: Duration = Duration::from_millis(50);
+/// How many idle peers a sweep checks for life.
+pub const PEERS_PER_SWEEP: usize = 4;
+/// It checks more if each would otherwise wait longer than this for its turn.
+pub const MOST_SWEEPS_PER_PEER: usize = 20;
 
 /// What suits every link.
 pub const TUNING: Tuning = Tuning {

@@ -16,8 +16,8 @@ use rustix::io::Errno;
 use crate::address::{Address, NAME, open_descriptor};
 use crate::doorbell::{Doorbell, KNOCKED, Knock, bit_of};
 use crate::geometry::{
-    CARD_BYTES, CARD_OFFSET, DOORBELL_OFFSET, POOL_OFFSET, RDMA_TUNING, SLOTS, SWEEP_INTERVAL,
-    TUNING, ring_offset,
+    CARD_BYTES, CARD_OFFSET, DOORBELL_OFFSET, MOST_SWEEPS_PER_PEER, PEERS_PER_SWEEP, POOL_OFFSET,
+    RDMA_TUNING, SLOTS, SWEEP_INTERVAL, TUNING, ring_offset,
 };
 use crate::inbox::Inbox;
 use crate::mapping::Mapping;
@@ -79,6 +79,7 @@ pub struct SharedMemory {
     attached: Vec<bool>,
     events: VecDeque<Event>,
     next_sweep: Time,
+    sweeps: u32,
     single_copy: SingleCopy,
     single_copy_from: usize,
 }
@@ -104,6 +105,7 @@ impl SharedMemory {
             attached: Vec::new(),
             events: VecDeque::new(),
             next_sweep: Time::ZERO,
+            sweeps: 0,
             single_copy: SingleCopy::default(),
             single_copy_from: RDMA_TUNING.from,
         })
@@ -240,7 +242,14 @@ impl SharedMemory {
         self.inbox.sweep();
         self.single_copy.sweep();
         self.callers.retain(|_, caller| !caller.address.is_gone());
-        let ended = self.peers.extract_if(|_, peer| peer.address.is_gone());
+        // Asking `/proc` takes a system call, so peers that hold none of our frames take turns.
+        let turns = self.peers.len().div_ceil(PEERS_PER_SWEEP);
+        let turns = turns.clamp(1, MOST_SWEEPS_PER_PEER) as u32;
+        self.sweeps = self.sweeps.wrapping_add(1);
+        let ended = self.peers.extract_if(|_, peer| {
+            let is_due = peer.link.0 % turns == self.sweeps % turns;
+            (is_due || !self.outbox.is_consumed(peer.link)) && peer.address.is_gone()
+        });
         self.ended.extend(ended.map(|(_, peer)| peer));
         for peer in self.peers.values_mut() {
             let trouble = match (&peer.inbound, self.outbox.refusal(peer.link)) {
