@@ -6,7 +6,7 @@ use intact_btl::{Flow, Payload, RawHeader, Remainder};
 use intact_mem::{Sink, Source};
 
 use crate::prefix::{Framing, HEAD_BYTES, PREFIX_BYTES, Record};
-use crate::tuning::{DIRECT_FROM, SHORT_READ, STAGING, STALL_POLLS, STREAMING_ENDS};
+use crate::tuning::{DIRECT_FROM, MAX_PAYLOAD, SHORT_READ, STAGING, STALL_POLLS, STREAMING_ENDS};
 
 /// Where the bytes come from.
 pub trait Stream {
@@ -126,6 +126,9 @@ impl Inbound {
         if is_large {
             (self.streaming, self.held, self.stalled_polls) = (STREAMING_ENDS, 0, 0);
             self.used_since_trim = true;
+            // Any later one may stall and be staged. Until then, the room is only address space.
+            let most = HEAD_BYTES + MAX_PAYLOAD + SHORT_READ;
+            (self.staging).reserve_exact(most.saturating_sub(self.staging.len()));
         }
         (pumped.active, pumped.delivered) = (true, true);
         pumped.stopped = flow == Flow::Stop;

@@ -75,7 +75,10 @@ impl Outbound {
         let needed = self.end + len;
         if needed > self.buffer.len() {
             let size = (2 * needed).min(PENDING_LIMIT + MAX_PAYLOAD).max(needed);
-            self.buffer.reserve_exact(size - self.buffer.len());
+            // A large buffer is allocated once. What it never uses is only address space.
+            let most = PENDING_LIMIT + HEAD_BYTES + MAX_PAYLOAD;
+            let room = if size > STAGING { most.max(size) } else { size };
+            self.buffer.reserve_exact(room - self.buffer.len());
             self.buffer.resize(size, 0);
         }
     }

@@ -1,21 +1,39 @@
-//! Messages cost no allocation in steady state.
+//! Nothing allocates in steady state, on any thread.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+use std::backtrace::Backtrace;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
+
+use intact::Job;
 
 use crate::harness::as_job;
 
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+/// Eager and rendezvous, on both transports.
+const LENGTHS: [usize; 4] = [8, 1000, 20_000, 300_000];
+/// Pools grow to their peak, so the warm-up has many more messages under way than the rest.
+const WARM_UP_BURST: usize = 64;
+const BURST: usize = 2;
+/// Long enough for reviews and sweeps to run, rings to fall asleep and the repair thread to work.
+const PAUSE: Duration = Duration::from_millis(70);
 
-struct Counting;
+/// The first allocation clears it.
+static FORBIDDEN: AtomicBool = AtomicBool::new(false);
+
+struct Watching;
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: Watching = Watching;
 
 // SAFETY: the system's allocator does all the work.
-unsafe impl GlobalAlloc for Counting {
+unsafe impl GlobalAlloc for Watching {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        if FORBIDDEN.swap(false, Relaxed) {
+            let (size, place) = (layout.size(), Backtrace::force_capture());
+            eprintln!("{size} bytes were allocated in steady state:\n{place}");
+        }
         // SAFETY: the caller's promise is the same.
         unsafe { System.alloc(layout) }
     }
@@ -26,29 +44,90 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-#[test]
-fn a_steady_exchange_does_not_allocate_for_each_message() {
-    const ROUNDS: usize = 1000;
-    as_job(2, &[], |job| {
-        let peer = 1 - job.rank();
-        for len in [8, 1000, 100_000] {
-            let (mut out, mut back) = (vec![1; len], vec![0; len]);
-            let mut before = 0;
-            for round in 0..2 * ROUNDS {
-                if round == ROUNDS {
-                    before = ALLOCATIONS.get();
-                }
-                let receive = job.start_receive(peer, 0, back);
-                job.send(peer, 0, &out).unwrap();
-                let (status, buffer) = receive.wait();
-                status.unwrap();
-                let send = job.start_send(peer, 1, buffer);
-                job.receive(peer, 1, &mut out).unwrap();
-                back = send.wait().1;
-            }
-            // A pool may still reach a new peak now and then.
-            let allocations = ALLOCATIONS.get() - before;
-            assert!(allocations < ROUNDS / 20, "{allocations} at {len} bytes");
+#[derive(Clone, Copy, PartialEq)]
+enum Arrival {
+    Expected,
+    Unexpected,
+}
+
+/// Exchanges `N` messages each way. `buffers` has `2 * N` or more, and gets them back.
+/// With `pause`, this rank leaves the library with its receives posted, and the repair thread holds
+/// what arrives.
+fn exchange<const N: usize>(job: &Job, buffers: &mut Vec<Vec<u8>>, arrival: Arrival, pause: bool) {
+    const READY: u32 = 1000;
+    let peer = 1 - job.rank();
+    let meet = || {
+        job.send(peer, READY, &[]).unwrap();
+        job.receive(peer, READY, &mut []).unwrap();
+    };
+    let tags: [u32; N] = std::array::from_fn(|tag| tag as u32);
+    let post =
+        |buffers: &mut Vec<_>| tags.map(|tag| job.start_receive(peer, tag, buffers.pop().unwrap()));
+
+    let early = (arrival == Arrival::Expected).then(|| post(buffers));
+    meet();
+    if pause && early.is_some() {
+        thread::sleep(PAUSE);
+    }
+    let sends = tags.map(|tag| job.start_send(peer, tag, buffers.pop().unwrap()));
+    let receives = early.unwrap_or_else(|| {
+        job.probe(peer, tags[N - 1]).unwrap();
+        let late = post(buffers);
+        if pause {
+            thread::sleep(PAUSE);
         }
+        late
     });
+    for receive in receives {
+        let (status, buffer) = receive.wait();
+        assert_eq!(status.unwrap().len, buffer.len());
+        buffers.push(buffer);
+    }
+    for send in sends {
+        let (result, buffer) = send.wait();
+        result.unwrap();
+        buffers.push(buffer);
+    }
+}
+
+/// Large messages never stop for long, since TCP gives back buffers that lie unused for a second.
+fn traffic<const N: usize>(job: &Job, by_length: &mut [Vec<Vec<u8>>], rounds: usize) {
+    for paused in 0..by_length.len() {
+        for rank in 0..2 {
+            for arrival in [Arrival::Expected, Arrival::Unexpected] {
+                exchange::<N>(job, &mut by_length[paused], arrival, rank == job.rank());
+            }
+        }
+        for _ in 0..rounds {
+            for buffers in by_length.iter_mut().rev() {
+                exchange::<N>(job, buffers, Arrival::Expected, false);
+                exchange::<N>(job, buffers, Arrival::Unexpected, false);
+            }
+        }
+    }
+}
+
+fn allocates_nothing_on(transports: &str) {
+    as_job(2, &[("INTACT_BTL", transports)], |job| {
+        let mut buffers = LENGTHS.map(|len| vec![vec![1; len]; 2 * WARM_UP_BURST]);
+        traffic::<WARM_UP_BURST>(job, &mut buffers, 1);
+        traffic::<{ BURST + 1 }>(job, &mut buffers, 3);
+
+        FORBIDDEN.store(true, Relaxed);
+        traffic::<BURST>(job, &mut buffers, 20);
+        let none = FORBIDDEN.swap(false, Relaxed);
+        // A peer that left early would be news, which may allocate.
+        exchange::<1>(job, &mut buffers[0], Arrival::Expected, false);
+        assert!(none, "see the backtrace above");
+    });
+}
+
+#[test]
+fn nothing_allocates_in_steady_state_on_shared_memory() {
+    allocates_nothing_on("self,sm");
+}
+
+#[test]
+fn nothing_allocates_in_steady_state_on_tcp() {
+    allocates_nothing_on("self,tcp");
 }
