@@ -1,10 +1,12 @@
 //! Times each kernel and operation on one core with warm caches, beside `memcpy` and the libraries.
 //!
-//! Run `cargo run --release -p intact-crc --example kernels`. Contenders take turns and each keeps
-//! its best round, so a disturbance cannot favour one of them.
+//! Run `scripts/bench --kernels`. Contenders take turns and each keeps its best round, so a
+//! disturbance cannot favour one of them. `--check` fails if the fused kernel misses its target.
 #![allow(unsafe_code)]
 
+use std::ffi::c_int;
 use std::hint::black_box;
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use intact_crc::{Algorithm, Checksum, Kernel};
@@ -22,6 +24,10 @@ const SIZES: [usize; 8] = [
 const BYTES_PER_TURN: usize = 2 << 20;
 const TIME_PER_SIZE: Duration = Duration::from_millis(600);
 const PAGE: usize = 4096;
+/// How many times as fast as `memcpy` and then a library's CRC the fused kernel should be.
+const TARGET: f64 = 1.4;
+const TARGET_SIZE: usize = 8 << 10;
+const TWO_PASSES: &str = "memcpy, then ";
 
 /// Three slices of one length.
 struct Buffers<'a> {
@@ -50,23 +56,45 @@ fn contender(name: impl Into<String>, op: impl Fn(&mut Buffers) -> u32 + 'static
     }
 }
 
-fn baselines() -> [Contender; 5] {
+/// A library's CRC alone, and after a copy.
+fn library(name: &str, crc: impl Fn(&[u8]) -> u32 + Copy + 'static) -> [Contender; 2] {
     [
-        contender("memcpy", |b| {
+        contender(name, move |b| crc(b.src)),
+        contender(format!("{TWO_PASSES}{name}"), move |b| {
             b.dst.copy_from_slice(b.src);
-            0
-        }),
-        contender("crc32c crate", |b| crc32c::crc32c(b.src)),
-        contender("crc32fast crate", |b| crc32fast::hash(b.src)),
-        contender("memcpy, then crc32c", |b| {
-            b.dst.copy_from_slice(b.src);
-            crc32c::crc32c(b.dst)
-        }),
-        contender("memcpy, then crc32fast", |b| {
-            b.dst.copy_from_slice(b.src);
-            crc32fast::hash(b.dst)
+            crc(b.dst)
         }),
     ]
+}
+
+/// ISA-L's CRC-32C.
+fn isa_l() -> Result<impl Fn(&[u8]) -> u32 + Copy, libloading::Error> {
+    type Crc = unsafe extern "C" fn(*const u8, c_int, u32) -> u32;
+    // SAFETY: ISA-L has no initialisers, and this is the signature in its `crc.h`. It stays loaded.
+    let crc: Crc = unsafe {
+        let library = Box::leak(Box::new(libloading::Library::new("libisal.so.2")?));
+        *library.get(b"crc32_iscsi\0")?
+    };
+    // SAFETY: it reads only the slice, whose length is one of `SIZES` at most.
+    Ok(move |bytes: &[u8]| !unsafe { crc(bytes.as_ptr(), bytes.len() as c_int, !0) })
+}
+
+fn baselines() -> Vec<Contender> {
+    let mut all = vec![contender("memcpy", |b| {
+        b.dst.copy_from_slice(b.src);
+        0
+    })];
+    all.extend(library("crc32c", crc32c::crc32c));
+    all.extend(library("crc32fast (IEEE)", crc32fast::hash));
+    all.extend(library("crc-fast", crc_fast::crc32_iscsi));
+    match isa_l() {
+        Ok(crc) => {
+            assert_eq!(crc(b"123456789"), crc32c::crc32c(b"123456789"));
+            all.extend(library("ISA-L", crc));
+        }
+        Err(error) => println!("SKIPPED: ISA-L, from the package libisal-dev: {error}"),
+    }
+    all
 }
 
 fn operations(checksum: Checksum) -> [Contender; 4] {
@@ -113,7 +141,31 @@ fn race(contenders: &[Contender], size: usize, skew: usize) -> Vec<f64> {
     best
 }
 
-fn main() {
+/// Sets the slower direction of this CPU's kernel against the fastest two passes.
+fn meets_target(contenders: &[Contender], speeds: &[f64]) -> bool {
+    let kernel = Checksum::new(Algorithm::Crc32c).kernel_name();
+    let fused = ["copy_in", "copy_out"].map(|operation| format!("{kernel} {operation}"));
+    let results = || contenders.iter().map(|one| &one.name).zip(speeds);
+    let (ours, our_speed) = (results().filter(|(name, _)| fused.contains(name)))
+        .min_by(|a, b| a.1.total_cmp(b.1))
+        .expect("the chosen kernel is available");
+    let (theirs, their_speed) = (results().filter(|(name, _)| name.starts_with(TWO_PASSES)))
+        .max_by(|a, b| a.1.total_cmp(b.1))
+        .expect("some libraries are built in");
+    let ratio = our_speed / their_speed;
+    let verdict = if ratio >= TARGET { "met" } else { "MISSED" };
+    println!("At {TARGET_SIZE} bytes, {ours} is {ratio:.2} times as fast as {theirs}.");
+    println!("The target is {TARGET}: {verdict}");
+    ratio >= TARGET
+}
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let check = arguments == ["--check"];
+    if !check && !arguments.is_empty() {
+        eprintln!("usage: kernels [--check]");
+        return ExitCode::FAILURE;
+    }
     let kernels = Kernel::available().filter_map(Checksum::with_kernel);
     let checksums = kernels.chain([Checksum::new(Algorithm::Crc32)]);
     let contenders: Vec<_> = baselines()
@@ -125,15 +177,19 @@ fn main() {
     let skewed = ("8192 +16".to_owned(), race(&contenders, 8192, 16));
     let columns: Vec<_> = aligned.into_iter().chain([skewed]).collect();
 
-    print!("{:26}", "GB/s by bytes");
+    print!("{:30}", "GB/s by bytes");
     for (heading, _) in &columns {
         print!("{heading:>9}");
     }
     for (row, contender) in contenders.iter().enumerate() {
-        print!("\n{:26}", contender.name);
+        print!("\n{:30}", contender.name);
         for (_, speeds) in &columns {
             print!("{:9.1}", speeds[row]);
         }
     }
     println!("\nIn the last column, destinations start 16 bytes into a cache line.");
+
+    let column = SIZES.iter().position(|&size| size == TARGET_SIZE);
+    let met = meets_target(&contenders, &columns[column.expect("it is timed")].1);
+    ExitCode::from(u8::from(check && !met))
 }

@@ -1,4 +1,5 @@
-/* The benchmark's MPI program, for two ranks. Usage: bench SECONDS_PER_ROW first|all|threads FILTER
+/* The benchmark's MPI program, for two ranks.
+ * Usage: bench SECONDS_PER_ROW first|all|threads[+sweep] FILTER
  *
  * It runs the rows of that set whose names contain FILTER, and prints for each, between tabs, its
  * name, the median microseconds per message over batches, and the nanoseconds that a bare cache
@@ -359,21 +360,38 @@ static double measure(const row *row, double seconds, double *usual_distance)
     return median(times, kept);
 }
 
+static void report(const row *row, double seconds, const char *filter)
+{
+    if (!strstr(row->name, filter))
+        return;
+    double distance, each = measure(row, seconds, &distance);
+    if (rank == 0)
+        printf("%s\t%.5f\t%.0f\n", row->name, each * 1e6, distance * 1e9);
+}
+
+static void sweep(const char *title, traffic kind, int longest, double seconds, const char *filter)
+{
+    for (int length = 4; length <= longest; length *= 4) {
+        char name[64];
+        snprintf(name, sizeof name, "sweep %s %d", title, length);
+        report(&(row){name, kind, length}, seconds, filter);
+    }
+}
+
 int main(int argc, char **argv)
 {
-    bool threads = argc == 4 && strcmp(argv[2], "threads") == 0;
+    bool threads = argc == 4 && strstr(argv[2], "threads");
     start(threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
     CHECK(argc == 4 && ranks == 2);
-    distance_start();
-    bool all = strcmp(argv[2], "all") == 0;
-    for (int i = 0; i < COUNT_OF(rows); i++) {
-        bool in_set = rows[i].kind == THREADED ? threads
-                                               : all || (!threads && rows[i].kind < FIRST_SET_END);
-        if (!in_set || !strstr(rows[i].name, argv[3]))
-            continue;
-        double distance, seconds = measure(&rows[i], atof(argv[1]), &distance);
-        if (rank == 0)
-            printf("%s\t%.5f\t%.0f\n", rows[i].name, seconds * 1e6, distance * 1e9);
+    distance_start(WORLD);
+    double seconds = atof(argv[1]);
+    bool all = strstr(argv[2], "all");
+    for (int i = 0; i < COUNT_OF(rows); i++)
+        if (rows[i].kind == THREADED ? threads : all || (!threads && rows[i].kind < FIRST_SET_END))
+            report(&rows[i], seconds, argv[3]);
+    if (strstr(argv[2], "sweep")) {
+        sweep("ping-pong", PING_PONG, 4 * MIB, seconds / 2, argv[3]);
+        sweep("stream", STREAM, MIB, seconds / 2, argv[3]);
     }
     return finish();
 }

@@ -11,19 +11,22 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+static MPI_Comm distance_pair;
 static long *distance_line; /* NULL if the ranks are on different hosts */
 
-static inline void distance_start(void)
+/* `pair` holds the first two ranks of the world. */
+static inline void distance_start(MPI_Comm pair)
 {
+    distance_pair = pair;
     MPI_Comm host;
     int neighbours, owner[2] = {getpid(), (int)syscall(SYS_memfd_create, "distance", 0)};
-    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_split_type(distance_pair, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
     MPI_Comm_size(host, &neighbours);
     MPI_Comm_free(&host);
     if (neighbours != 2)
         return;
     CHECK(ftruncate(owner[1], sizeof(long)) == 0);
-    MPI_Bcast(owner, 2, MPI_INT, 0, WORLD);
+    MPI_Bcast(owner, 2, MPI_INT, 0, distance_pair);
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/fd/%d", owner[0], owner[1]);
     int file = open(path, O_RDWR);
@@ -39,7 +42,7 @@ static inline double distance_measure(void)
     double started = 0;
     if (!distance_line)
         return 0;
-    MPI_Barrier(WORLD);
+    MPI_Barrier(distance_pair);
     for (int pass = -WARM_UP; pass < PASSES; pass++, turn++) {
         if (pass == 0)
             started = MPI_Wtime();

@@ -1,27 +1,42 @@
-//! Runs one MPI program, `tests/mpi/c/bench.c`, on Intact and on stock Open MPI in turns.
+//! Runs the programs `tests/mpi/c/bench*.c` on Intact and on its peers in turns.
 
+mod markdown;
+mod plots;
 mod report;
+mod runs;
 mod sides;
+mod suites;
 
+use std::error::Error;
+use std::fs;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Instant;
 
 use clap::{Parser, value_parser};
 
-use report::{Report, Timings};
-use sides::{Side, Suite};
+use report::Report;
+use runs::{Measurement, Saved};
+use sides::Side;
+use suites::Suite;
 
-/// Compares Intact with stock Open MPI, interleaving the two.
+const MOST_ROUNDS: u32 = 21;
+
+/// Compares Intact with stock Open MPI and UCX, interleaving them.
 #[derive(Parser)]
+#[command(after_help = "As its first argument, scripts/bench also takes:
+      --kernels [--check]  Time the checksum kernels beside other libraries
+      --install-ucx        Install conda-forge's UCX and Open MPI in target/conda-ucx")]
 struct Options {
-    /// What to compare: stock (ob1's defaults), tuned (the best of ob1, ob1 without single copy, and
-    /// UCX, on more rows), tcp, collectives (on 4 ranks), or
-    /// damage (Intact with and without 1% of frames corrupted).
-    #[arg(long, default_value = "stock", value_parser = Suite::named)]
-    suite: &'static Suite,
+    /// What to compare, with commas between: stock (ob1's defaults), tuned (the best of ob1, ob1
+    /// without single copy, and UCX, on more rows), tcp, collectives (on 4 ranks), damage (1% of
+    /// frames corrupted), sleepers (62 idle peers) or pending (matching in long queues).
+    #[arg(long, default_value = "stock", value_delimiter = ',', value_parser = Suite::named)]
+    suite: Vec<&'static Suite>,
 
-    /// How many times to run each side.
-    #[arg(long, default_value_t = 21, value_parser = value_parser!(u32).range(1..))]
-    rounds: u32,
+    /// How many times to run each side. [default: 21, or as many as fit the suite's time]
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    rounds: Option<u32>,
 
     /// Run only the rows whose names contain this text.
     #[arg(long, value_name = "FILTER")]
@@ -32,65 +47,110 @@ struct Options {
     sides: Vec<&'static Side>,
 
     /// How long to time each row in each run.
-    #[arg(long, default_value_t = 50, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 25, value_parser = value_parser!(u32).range(1..))]
     milliseconds: u32,
 
     /// Print JSON, with every round's times, in place of Markdown.
     #[arg(long)]
     json: bool,
 
-    /// Fail unless Intact meets the suite's targets on the rows that ran.
+    /// Write that JSON to a file.
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+
+    /// Run nothing, and report on the times in a saved file.
+    #[arg(long, value_name = "FILE")]
+    #[arg(conflicts_with_all = ["suite", "rounds", "rows", "sides", "milliseconds"])]
+    load: Option<PathBuf>,
+
+    /// Add a sweep of sizes to the first suite, and draw latency.svg and bandwidth.svg from it.
+    #[arg(long, value_name = "FOLDER")]
+    plots: Option<PathBuf>,
+
+    /// Fail unless Intact meets each suite's targets on the rows that ran.
     #[arg(long)]
     check: bool,
 }
 
-fn measure(options: &Options, sides: &[&Side]) -> Vec<Timings> {
-    let filter = options.rows.as_deref().unwrap_or(options.suite.filter);
-    let mut timings: Vec<Timings> = Vec::new();
-    for round in 0..options.rounds as usize {
-        eprintln!("round {} of {}", round + 1, options.rounds);
+fn measure(options: &Options, suite: &Suite, sweep: bool) -> Result<Measurement, String> {
+    let judged = options.sides.is_empty();
+    let mut sides = options.sides.clone();
+    if judged {
+        let named = suite.sides.iter().map(|name| Side::named(name));
+        sides = named.collect::<Result<_, _>>()?;
+    }
+    if let Some(absence) = sides[0].absence() {
+        return Err(absence);
+    }
+    let mut measurement = Measurement {
+        suite: suite.name.into(),
+        judged,
+        skipped: sides.iter().filter_map(|side| side.absence()).collect(),
+        ..Measurement::default()
+    };
+    sides.retain(|side| side.absence().is_none());
+    measurement.sides = sides.iter().map(|side| side.name.into()).collect();
+
+    let filter = options.rows.as_deref().unwrap_or(suite.filter);
+    let started = Instant::now();
+    for round in 0..options.rounds.unwrap_or(MOST_ROUNDS) {
+        let would_end = started.elapsed() * (round + 1) / round.max(1);
+        if options.rounds.is_none() && would_end > suite.time {
+            break;
+        }
+        eprintln!("{}: round {}", suite.name, round + 1);
         // The order rotates, so that no side always runs first.
-        for side in (0..sides.len()).map(|turn| (round + turn) % sides.len()) {
-            let rows = sides[side].measure(options.suite, filter, options.milliseconds);
+        for side in (0..sides.len()).map(|turn| (round as usize + turn) % sides.len()) {
+            let rows = sides[side].measure(suite, sweep, filter, options.milliseconds);
             if rows.is_empty() {
-                return Vec::new();
+                return Err(format!("no row of {} contains {filter:?}", suite.name));
             }
-            for (index, (row, run)) in rows.into_iter().enumerate() {
-                if index == timings.len() {
-                    let by_side = vec![Vec::new(); sides.len()];
-                    timings.push(Timings { row, by_side });
-                }
-                timings[index].by_side[side].push(run);
-            }
+            measurement.add(side, rows);
         }
     }
-    timings
+    Ok(measurement)
+}
+
+fn run(options: &Options) -> Result<(), Box<dyn Error>> {
+    let saved = match &options.load {
+        Some(file) => Saved::load(file).map_err(|error| format!("{}: {error}", file.display()))?,
+        None => {
+            let suites = options.suite.iter().enumerate();
+            let measured = suites.map(|(index, suite)| {
+                measure(options, suite, index == 0 && options.plots.is_some())
+            });
+            Saved::new(measured.collect::<Result<_, _>>()?)
+        }
+    };
+    let reports: Vec<_> = saved.measurements.iter().map(Report::new).collect();
+    let mut json = serde_json::to_value(&saved)?;
+    json["reports"] = serde_json::to_value(&reports)?;
+    if options.json {
+        println!("{json:#}");
+    } else {
+        println!("{}. Times are per message, one way.", saved.cpu);
+        reports.iter().for_each(|report| print!("\n{report}"));
+    }
+    if let Some(file) = &options.save {
+        fs::write(file, format!("{json}\n"))
+            .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
+    }
+    if let Some(folder) = &options.plots {
+        plots::draw(&saved.measurements[0], folder)
+            .map_err(|error| format!("cannot draw in {}: {error}", folder.display()))?;
+    }
+    if options.check && !reports.iter().all(Report::met_targets) {
+        return Err("a target was missed, or none was measured".into());
+    }
+    Ok(())
 }
 
 fn main() -> ExitCode {
-    let options = Options::parse();
-    let judged = options.sides.is_empty().then_some(options.suite);
-    let sides = judged.map_or(options.sides.clone(), |suite| {
-        let side = |name: &&str| Side::named(name).expect("suites name known sides");
-        suite.sides.iter().map(side).collect()
-    });
-    let timings = measure(&options, &sides);
-    if timings.is_empty() {
-        eprintln!("bench: --rows matches no row; try ping-pong, stream, rate, strided or matching");
-        return ExitCode::FAILURE;
+    match run(&Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("bench: {error}");
+            ExitCode::FAILURE
+        }
     }
-
-    let sides = sides.iter().map(|side| side.name).collect();
-    let report = Report::new(sides, options.rounds, timings, judged);
-    if options.json {
-        let json = serde_json::to_string_pretty(&report).expect("a report is plain data");
-        println!("{json}");
-    } else {
-        print!("{report}");
-    }
-    if options.check && !report.met_targets() {
-        eprintln!("bench: a target was missed, or none was measured");
-        return ExitCode::FAILURE;
-    }
-    ExitCode::SUCCESS
 }

@@ -1,10 +1,9 @@
 //! Turns timings into medians, ratios and verdicts.
 
-use std::{fmt, fs};
-
 use serde::Serialize;
 
-use crate::sides::Suite;
+use crate::runs::{Cores, Measurement, Run, Timings, median};
+use crate::suites::Suite;
 
 /// How the names of the rows in the geometric mean begin.
 const ROWS_IN_MEAN: [&str; 5] = [
@@ -15,163 +14,180 @@ const ROWS_IN_MEAN: [&str; 5] = [
     "collective",
 ];
 
-/// One row in one job.
+/// How many times as fast the first side was as another.
 #[derive(Clone, Copy, Serialize)]
-pub struct Run {
-    /// Per message.
-    microseconds: f64,
-    /// What a bare cache line took from one rank's core to the other's.
-    distance_nanoseconds: f64,
+pub struct Speedup<'a> {
+    pub over: &'a str,
+    pub pairs: usize,
+    pub median: f64,
+    pub lowest: f64,
+    pub highest: f64,
 }
 
-impl Run {
-    pub fn parse(text: &str) -> Option<Self> {
-        let (time, distance) = text.split_once('\t')?;
+impl<'a> Speedup<'a> {
+    /// A hypervisor moves cores between chiplets, which changes every figure severalfold, and the
+    /// machine's speed drifts. So each of our runs is set against the other side's run that is
+    /// closest in time among those whose cores were as far apart. It is left out if there is none.
+    fn new(over: &'a str, ours: &[Run], theirs: &[Run], cores: Cores) -> Option<Self> {
+        let ratio = |(round, &own): (usize, &Run)| {
+            let alike = theirs.iter().enumerate();
+            let alike = alike.filter(|(_, run)| cores.has(own) && run.is_comparable(own));
+            let (_, other) = alike.min_by_key(|(other, _)| other.abs_diff(round))?;
+            Some(other.microseconds / own.microseconds)
+        };
+        let ratios: Vec<_> = ours.iter().enumerate().filter_map(ratio).collect();
         Some(Self {
-            microseconds: time.parse().ok()?,
-            distance_nanoseconds: distance.parse().ok()?,
+            over,
+            pairs: ratios.len(),
+            lowest: ratios.iter().copied().fold(f64::INFINITY, f64::min),
+            highest: ratios.iter().copied().fold(0.0, f64::max),
+            median: median(ratios)?,
         })
     }
+}
 
-    fn is_comparable(self, other: Self) -> bool {
-        let (a, b) = (self.distance_nanoseconds, other.distance_nanoseconds);
-        a <= 1.5 * b && b <= 1.5 * a
+#[derive(Serialize)]
+pub struct Row<'a> {
+    pub name: &'a str,
+    pub median_microseconds: Vec<Option<f64>>,
+    /// Over each side but the first.
+    pub speedups: Vec<Option<Speedup<'a>>>,
+    /// The least of those over peers. `None` unless every peer has runs to compare with.
+    pub over_best: Option<Speedup<'a>>,
+}
+
+impl<'a> Row<'a> {
+    fn new(timings: &'a Timings, sides: &'a [String], cores: Cores) -> Self {
+        let by_side = &timings.by_side;
+        let speedups: Vec<_> = (sides.iter().zip(by_side).skip(1))
+            .map(|(side, runs)| Speedup::new(side, &by_side[0], runs, cores))
+            .collect();
+        let over_peers: Option<Vec<_>> = (sides[1..].iter().zip(&speedups))
+            .filter(|(side, _)| is_peer(side, sides))
+            .map(|(_, speedup)| *speedup)
+            .collect();
+        Self {
+            name: &timings.row,
+            median_microseconds: (by_side.iter())
+                .map(|runs| cores.median_microseconds(runs))
+                .collect(),
+            over_best: (over_peers.into_iter().flatten())
+                .min_by(|a, b| a.median.total_cmp(&b.median)),
+            speedups,
+        }
+    }
+
+    fn is_in_mean(&self) -> bool {
+        (ROWS_IN_MEAN.iter()).any(|start| self.name.starts_with(start))
     }
 }
 
-/// One row's runs, by side and then by round.
-pub struct Timings {
-    pub row: String,
-    pub by_side: Vec<Vec<Run>>,
-}
-
-/// How many times as fast the first side was as another. Each ratio compares runs of one round,
-/// because the machine itself changes speed from round to round. A hypervisor also moves cores
-/// between chiplets, which changes every figure severalfold, so a round counts only if the cores were
-/// as far apart in both runs, unless there is no such round.
-#[derive(Serialize)]
-struct Speedup {
-    over: &'static str,
-    comparable_rounds: usize,
-    median: f64,
-    lowest: f64,
-    highest: f64,
+/// Intact's variants are there for reference, unless there is nothing else.
+fn is_peer(side: &str, sides: &[String]) -> bool {
+    !side.starts_with("intact") || sides.iter().all(|side| side.starts_with("intact"))
 }
 
 #[derive(Serialize)]
-struct Row {
-    name: String,
-    median_microseconds: Vec<f64>,
-    speedups: Vec<Speedup>,
-    runs_by_round: Vec<Vec<Run>>,
+pub struct Table<'a> {
+    pub cores: Cores,
+    pub rows: Vec<Row<'a>>,
+    /// Of the speed-ups over each side but the first, in [`ROWS_IN_MEAN`].
+    pub geometric_means: Vec<Option<f64>>,
+    pub geometric_mean_over_best: Option<f64>,
+}
+
+impl<'a> Table<'a> {
+    fn new(measurement: &'a Measurement, cores: Cores) -> Self {
+        let rows: Vec<_> = (measurement.rows.iter())
+            .filter(|timings| !timings.is_sweep())
+            .map(|timings| Row::new(timings, &measurement.sides, cores))
+            .collect();
+        let in_mean = || rows.iter().filter(|row| row.is_in_mean());
+        Self {
+            cores,
+            geometric_means: (0..measurement.sides.len() - 1)
+                .map(|other| geometric_mean(in_mean().map(|row| row.speedups[other])))
+                .collect(),
+            geometric_mean_over_best: geometric_mean(in_mean().map(|row| row.over_best)),
+            rows,
+        }
+    }
+
+    fn targets(&self, suite: &Suite) -> Vec<Target> {
+        // The matching rows have their own target, and would swamp the mean.
+        let worst = |matching| {
+            let rows = self.rows.iter();
+            let rows = rows.filter(|row| row.name.starts_with("matching") == matching);
+            // `None` sorts first, so a row that could not be compared misses the target.
+            rows.map(|row| row.over_best.map(|speedup| speedup.median))
+                .reduce(|a, b| if b < a { b } else { a })
+        };
+        let has_mean = self.rows.iter().any(Row::is_in_mean);
+        let mean = has_mean.then_some(self.geometric_mean_over_best);
+        let flatness = |queue| {
+            let rows = self.rows.iter().filter(|row| row.name.starts_with(queue));
+            let mut times = rows.filter_map(|row| row.median_microseconds[0]);
+            Some(Some(times.next()? / times.reduce(f64::max)?))
+        };
+        let target = |(name, wanted, measured): (_, Option<f64>, Option<Option<f64>>)| {
+            Some(Target {
+                name,
+                wanted: wanted?,
+                measured: measured?,
+                met: measured? >= wanted,
+            })
+        };
+        [
+            ("Geometric mean over the best peer", suite.mean, mean),
+            ("Worst row", suite.worst_row, worst(false)),
+            ("Worst matching row", suite.worst_matching_row, worst(true)),
+            (
+                "Speed kept as receives pile up",
+                suite.flatness,
+                flatness("last 10 of receives"),
+            ),
+            (
+                "Speed kept as unexpected messages pile up",
+                suite.flatness,
+                flatness("last 10 of unexpected"),
+            ),
+        ]
+        .into_iter()
+        .filter_map(target)
+        .collect()
+    }
 }
 
 #[derive(Serialize)]
-struct Target {
-    name: &'static str,
-    wanted: f64,
-    measured: f64,
-    met: bool,
+pub struct Target {
+    pub name: &'static str,
+    pub wanted: f64,
+    /// `None` if some row has no runs at like distances.
+    pub measured: Option<f64>,
+    pub met: bool,
 }
 
 /// Displays as Markdown.
 #[derive(Serialize)]
-pub struct Report {
-    cpu: String,
-    rounds: u32,
-    sides: Vec<&'static str>,
-    rows: Vec<Row>,
-    /// Of the speed-ups over each side but the first, in [`ROWS_IN_MEAN`].
-    geometric_means: Vec<Option<f64>>,
-    targets: Vec<Target>,
+pub struct Report<'a> {
+    #[serde(skip)]
+    pub measurement: &'a Measurement,
+    /// For any cores, near ones and far ones.
+    pub tables: [Table<'a>; 3],
+    pub targets: Vec<Target>,
 }
 
-impl Row {
-    fn new(timings: Timings, sides: &[&'static str]) -> Self {
-        let by_side = timings.by_side;
-        let speedup = |(runs, &over): (&Vec<Run>, _)| {
-            let pairs = || runs.iter().zip(&by_side[0]);
-            let comparable_rounds = pairs().filter(|(a, b)| a.is_comparable(**b)).count();
-            let ratios: Vec<_> = pairs()
-                .filter(|(a, b)| comparable_rounds == 0 || a.is_comparable(**b))
-                .map(|(a, b)| a.microseconds / b.microseconds)
-                .collect();
-            Speedup {
-                over,
-                comparable_rounds,
-                median: median(&ratios),
-                lowest: ratios.iter().copied().fold(f64::INFINITY, f64::min),
-                highest: ratios.iter().copied().fold(0.0, f64::max),
-            }
+impl<'a> Report<'a> {
+    pub fn new(measurement: &'a Measurement) -> Self {
+        let tables =
+            [Cores::Any, Cores::Near, Cores::Far].map(|cores| Table::new(measurement, cores));
+        let targets = match Suite::named(&measurement.suite) {
+            Ok(suite) if measurement.judged => tables[0].targets(suite),
+            _ => Vec::new(),
         };
         Self {
-            name: timings.row,
-            median_microseconds: by_side
-                .iter()
-                .map(|runs| median(&runs.iter().map(|run| run.microseconds).collect::<Vec<_>>()))
-                .collect(),
-            speedups: by_side.iter().zip(sides).skip(1).map(speedup).collect(),
-            runs_by_round: by_side,
-        }
-    }
-
-    /// These rows have their own target, and would swamp the mean.
-    fn is_matching(&self) -> bool {
-        self.name.starts_with("matching")
-    }
-
-    fn is_in_mean(&self) -> bool {
-        ROWS_IN_MEAN
-            .iter()
-            .any(|start| self.name.starts_with(start))
-    }
-
-    /// The speed-up over the fastest of the other sides.
-    fn over_best(&self) -> f64 {
-        let medians = self.speedups.iter().map(|speedup| speedup.median);
-        medians.fold(f64::INFINITY, f64::min)
-    }
-}
-
-impl Report {
-    pub fn new(
-        sides: Vec<&'static str>,
-        rounds: u32,
-        timings: Vec<Timings>,
-        suite: Option<&Suite>,
-    ) -> Self {
-        let rows: Vec<_> = timings.into_iter().map(|t| Row::new(t, &sides)).collect();
-        let in_mean = || rows.iter().filter(|row| row.is_in_mean());
-        let geometric_means: Vec<_> = (0..sides.len() - 1)
-            .map(|other| geometric_mean(in_mean().map(|row| row.speedups[other].median).collect()))
-            .collect();
-
-        let mut targets = Vec::new();
-        if let Some(suite) = suite {
-            let mean = geometric_mean(in_mean().map(Row::over_best).collect());
-            let worst = |matching| {
-                let rows = rows.iter().filter(|row| row.is_matching() == matching);
-                rows.map(Row::over_best).reduce(f64::min)
-            };
-            for (name, wanted, measured) in [
-                ("Geometric mean", suite.mean, mean),
-                ("Worst row", suite.worst_row, worst(false)),
-                ("Worst matching row", suite.worst_matching_row, worst(true)),
-            ] {
-                targets.extend(wanted.zip(measured).map(|(wanted, measured)| Target {
-                    name,
-                    wanted,
-                    measured,
-                    met: measured >= wanted,
-                }));
-            }
-        }
-        Self {
-            cpu: cpu_model().unwrap_or_else(|| "unknown CPU".into()),
-            rounds,
-            sides,
-            rows,
-            geometric_means,
+            measurement,
+            tables,
             targets,
         }
     }
@@ -182,135 +198,93 @@ impl Report {
     }
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sides = &self.sides;
-        writeln!(f, "{}. Medians of {} rounds.", self.cpu, self.rounds)?;
-        let runs = self.rows.iter().flat_map(|row| row.runs_by_round.concat());
-        let mut distances: Vec<_> = runs.map(|run| run.distance_nanoseconds).collect();
-        distances.sort_by(f64::total_cmp);
-        let [low, middle, high] = [1, 5, 9].map(|tenths| distances[distances.len() * tenths / 10]);
-        writeln!(
-            f,
-            "A cache line crossed in {middle} ns ({low}–{high}, first to ninth decile)."
-        )?;
-        writeln!(f, "Times are per message, one way.\n")?;
-        write!(f, "| Row |")?;
-        for side in sides {
-            write!(f, " {side}, µs |")?;
-        }
-        for side in &sides[1..] {
-            write!(f, " Speed-up over {side} (range) |")?;
-        }
-        writeln!(f, "\n|---|{}", "---:|".repeat(2 * sides.len() - 1))?;
-
-        for row in &self.rows {
-            write!(f, "| {} |", row.name)?;
-            for &time in &row.median_microseconds {
-                write!(f, " {} |", three_digits(time))?;
-            }
-            for speedup in &row.speedups {
-                let [median, lowest, highest] =
-                    [speedup.median, speedup.lowest, speedup.highest].map(three_digits);
-                write!(f, " {median} ({lowest}–{highest}) |")?;
-            }
-            writeln!(f)?;
-        }
-        let blanks = " |".repeat(sides.len());
-        write!(f, "| Geometric mean |{blanks}")?;
-        for mean in &self.geometric_means {
-            write!(f, " {} |", mean.map(three_digits).unwrap_or_default())?;
-        }
-        writeln!(f, "\n")?;
-
-        for target in &self.targets {
-            writeln!(
-                f,
-                "- {}: {:.2} times as fast as the best other side, against a target of {:.2}: {}",
-                target.name,
-                target.measured,
-                target.wanted,
-                if target.met { "met" } else { "MISSED" }
-            )?;
-        }
-        Ok(())
-    }
-}
-
-fn three_digits(value: f64) -> String {
-    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
-    format!("{value:.decimals$}")
-}
-
-fn median(values: &[f64]) -> f64 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
-}
-
-fn geometric_mean(values: Vec<f64>) -> Option<f64> {
-    let logarithms: f64 = values.iter().map(|value| value.ln()).sum();
-    (!values.is_empty()).then(|| (logarithms / values.len() as f64).exp())
-}
-
-fn cpu_model() -> Option<String> {
-    let info = fs::read_to_string("/proc/cpuinfo").ok()?;
-    let line = info.lines().find(|line| line.starts_with("model name"))?;
-    Some(line.split_once(':')?.1.trim().to_owned())
+/// `None` if any is missing, since leaving a row out could flatter.
+fn geometric_mean<'a>(speedups: impl Iterator<Item = Option<Speedup<'a>>>) -> Option<f64> {
+    let logarithms: Vec<_> =
+        (speedups.map(|speedup| Some(speedup?.median.ln()))).collect::<Option<_>>()?;
+    (!logarithms.is_empty())
+        .then(|| (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn runs(times: &[f64]) -> Vec<Run> {
-        let run = |time| Run::parse(&format!("{time}\t50")).unwrap();
-        times.iter().map(run).collect()
+    fn run(microseconds: f64, distance_nanoseconds: f64) -> Run {
+        Run {
+            microseconds,
+            distance_nanoseconds,
+        }
     }
 
-    /// Intact takes 1 µs in every row.
-    fn against_ob1(rows: &[(&str, f64)]) -> Report {
-        let timings = rows.iter().map(|&(row, ob1)| Timings {
+    /// One round between near cores.
+    fn measured<const N: usize>(
+        suite: &str,
+        sides: [&str; N],
+        rows: &[(&str, [f64; N])],
+    ) -> Measurement {
+        let timings = |&(row, times): &(&str, [f64; N])| Timings {
             row: row.into(),
-            by_side: vec![runs(&[1.0]), runs(&[ob1])],
-        });
-        Report::new(
-            vec!["intact", "ob1"],
-            1,
-            timings.collect(),
-            Suite::named("stock").ok(),
-        )
+            by_side: times.map(|time| vec![run(time, 50.0)]).into(),
+        };
+        Measurement {
+            suite: suite.into(),
+            judged: true,
+            sides: sides.map(String::from).into(),
+            skipped: Vec::new(),
+            rows: rows.iter().map(timings).collect(),
+        }
     }
 
     #[test]
     fn each_target_can_be_missed_alone() {
-        assert!(
-            against_ob1(&[("stream a", 0.95), ("stream b", 2.0), ("matching", 60.0)]).met_targets()
-        );
-        assert!(
-            !against_ob1(&[("stream a", 1.0), ("stream b", 1.5), ("matching", 60.0)]).met_targets()
-        );
-        assert!(
-            !against_ob1(&[("stream a", 0.85), ("stream b", 9.0), ("matching", 60.0)])
-                .met_targets()
-        );
-        assert!(
-            !against_ob1(&[("stream a", 2.0), ("stream b", 2.0), ("matching", 40.0)]).met_targets()
-        );
+        let meets = |a, b, matching| {
+            let rows = [("stream a", a), ("stream b", b), ("matching", matching)];
+            let rows = rows.map(|(row, ob1)| (row, [1.0, ob1]));
+            Report::new(&measured("stock", ["intact", "ob1"], &rows)).met_targets()
+        };
+        assert!(meets(0.95, 2.0, 60.0));
+        assert!(!meets(1.0, 1.5, 60.0));
+        assert!(!meets(0.85, 9.0, 60.0));
+        assert!(!meets(2.0, 2.0, 40.0));
     }
 
     #[test]
-    fn ratios_pair_runs_of_the_same_round_and_distance() {
-        let moved = Run::parse("9\t200").unwrap();
-        let timings = Timings {
-            row: "a".into(),
-            by_side: vec![
-                runs(&[1.0, 4.0, 2.0, 1.0]),
-                [runs(&[3.0, 8.0, 2.0]), vec![moved]].concat(),
-            ],
+    fn the_mean_is_over_each_first_rows_best_peer() {
+        let sides = ["intact", "intact-no-checksum", "ob1", "ucx"];
+        let rows = [
+            ("stream a", [1.0, 0.5, 2.0, 9.0]),
+            ("stream b", [1.0, 0.5, 9.0, 8.0]),
+            ("exchange", [1.0, 0.5, 1.0, 1.0]),
+            ("sweep stream 1", [9.0, 1.0, 1.0, 1.0]),
+        ];
+        let mut measurement = measured("tuned", sides, &rows);
+        let report = Report::new(&measurement);
+        assert!((report.tables[0].geometric_mean_over_best.unwrap() - 4.0).abs() < 1e-9);
+        assert!(report.met_targets());
+
+        measurement.rows[2].by_side[3][0].distance_nanoseconds = 200.0;
+        assert!(!Report::new(&measurement).met_targets());
+    }
+
+    #[test]
+    fn matching_that_slows_down_is_not_flat() {
+        let is_flat = |longest| {
+            let rows = [1.0, longest].map(|time| ("last 10 of receives", [time]));
+            Report::new(&measured("pending", ["intact"], &rows)).met_targets()
         };
-        let speedup = &Row::new(timings, &["intact", "ob1"]).speedups[0];
-        let figures = [speedup.lowest, speedup.median, speedup.highest];
-        assert_eq!(figures, [1.0, 2.0, 3.0]);
+        assert!(is_flat(1.1) && !is_flat(2.0));
+    }
+
+    #[test]
+    fn ratios_pair_the_closest_runs_at_a_like_distance() {
+        let ours = [run(1.0, 50.0), run(4.0, 200.0), run(2.0, 50.0)];
+        let theirs = [run(3.0, 50.0), run(2.0, 50.0), run(8.0, 200.0)];
+        let figures = |cores| {
+            let speedup = Speedup::new("ob1", &ours, &theirs, cores).unwrap();
+            [speedup.lowest, speedup.median, speedup.highest]
+        };
+        assert_eq!(figures(Cores::Any), [1.0, 2.0, 3.0]);
+        assert_eq!(figures(Cores::Far), [2.0; 3]);
     }
 }

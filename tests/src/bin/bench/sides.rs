@@ -1,172 +1,178 @@
-//! The ways to run the benchmark program, and the comparisons between them.
+//! The ways to run a benchmark program.
 
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use intact_tests::mpi::{Job, Outcome, c_program};
 
-use crate::report::Run;
+use crate::runs::Run;
+use crate::suites::{Suite, find};
 
 #[derive(Debug)]
 pub struct Side {
     pub name: &'static str,
     job: fn(ranks: usize) -> Job,
+    /// Compiles a program for this side's Open MPI.
+    program: fn(name: &str) -> PathBuf,
+    /// What is missing for it to run here.
+    missing: fn() -> Option<&'static str>,
     /// Shows that the job ran as its name says.
     confirm: fn(&Outcome),
 }
 
-fn clean(outcome: &Outcome) {
-    outcome.assert_clean();
-}
+const INTACT: Side = Side {
+    name: "intact",
+    job: Job::on_intact,
+    program: c_program,
+    missing: || None,
+    confirm: |outcome| _ = outcome.assert_clean(),
+};
 
-fn passed(outcome: &Outcome) {
-    outcome.assert_passed();
-}
+const OB1: Side = Side {
+    name: "ob1",
+    job: |ranks| naming_pml(Job::on_ob1(ranks)),
+    confirm: |outcome| _ = outcome.assert_says(&["select: component ob1 selected"]),
+    ..INTACT
+};
 
 /// To compare with another, add a line here.
 const SIDES: &[Side] = &[
-    Side {
-        name: "intact",
-        job: Job::on_intact,
-        confirm: clean,
-    },
+    INTACT,
     Side {
         name: "intact-no-checksum",
         job: |ranks| Job::on_intact(ranks).env("INTACT_CHECKSUM", "off"),
-        confirm: passed,
+        confirm: |outcome| _ = outcome.assert_says(&["intact: warning: checksum is off"]),
+        ..INTACT
     },
     Side {
         name: "intact-single-copy",
         job: |ranks| Job::on_intact(ranks).env("INTACT_RENDEZVOUS", "get"),
-        confirm: clean,
+        ..INTACT
     },
     Side {
         name: "intact-corrupted",
         job: |ranks| Job::on_intact(ranks).env("INTACT_FAULTS", "corrupt=0.01"),
         confirm: |outcome| _ = outcome.assert_repaired(1),
+        ..INTACT
     },
     Side {
         name: "intact-tcp",
         job: |ranks| Job::on_intact(ranks).env("INTACT_BTL", "self,tcp"),
-        confirm: passed,
+        confirm: |outcome| _ = outcome.assert_repaired(0),
+        ..INTACT
     },
     Side {
-        name: "ob1",
-        job: Job::on_ob1,
-        confirm: passed,
+        name: "intact-62-sleepers",
+        job: |ranks| as_if_not_crowded(Job::on_intact(ranks + 62)),
+        confirm: |outcome| assert_eq!(outcome.assert_clean().figure("sleepers"), 62),
+        ..INTACT
     },
+    Side {
+        name: "intact-no-sleepers",
+        job: |ranks| as_if_not_crowded(Job::on_intact(ranks)),
+        ..INTACT
+    },
+    OB1,
     Side {
         name: "ob1-no-single-copy",
-        job: |ranks| Job::on_ob1(ranks).mca("btl_vader_single_copy_mechanism", "none"),
-        confirm: passed,
+        job: |ranks| (OB1.job)(ranks).mca("btl_vader_single_copy_mechanism", "none"),
+        ..OB1
     },
     Side {
         name: "ob1-tcp",
         job: |ranks| {
-            Job::on_stock(ranks)
+            naming_pml(Job::on_stock(ranks))
                 .mca("pml", "ob1")
                 .mca("btl", "self,tcp")
         },
-        confirm: passed,
+        ..OB1
     },
     Side {
         name: "ucx",
+        job: |ranks| on_ucx(Job::on_stock(ranks)),
+        missing: || (!has_ucx()).then_some("this Open MPI was built without UCX"),
+        confirm: |outcome| _ = outcome.assert_says(&["select: component ucx selected"]),
+        ..INTACT
+    },
+    Side {
+        name: "ucx-1.22",
         job: |ranks| {
-            (Job::on_stock(ranks).mca("pml", "ucx"))
-                .mca("pml_ucx_tls", "any")
-                .mca("pml_ucx_devices", "any")
-                .args(["-x", "UCX_TLS=sm,self"])
+            let job = Job::shell(r#"exec "$@""#).arg(conda_dir().join("bin/mpirun"));
+            // Only where needed, since it may change how ranks are bound.
+            let crowded = (ranks > 2).then_some("--oversubscribe");
+            on_ucx(job.args(["-n", &ranks.to_string()]).args(crowded))
         },
-        confirm: passed,
+        program: conda_program,
+        missing: || {
+            let is_there = conda_dir().join("bin/mpirun").exists();
+            (!is_there).then_some("scripts/bench --install-ucx installs it")
+        },
+        confirm: |outcome| {
+            outcome
+                .assert_says(&["select: component ucx selected"])
+                .assert_says(&["UCX version 1.22"]);
+        },
     },
 ];
 
-/// The first side against the best of the others in each row, and what it should reach.
-#[derive(Debug)]
-pub struct Suite {
-    pub name: &'static str,
-    pub sides: &'static [&'static str],
-    pub program: &'static str,
-    pub ranks: usize,
-    /// Only rows whose names contain this.
-    pub filter: &'static str,
-    /// Whether to add the rows that do not count towards the mean.
-    pub more_rows: bool,
-    pub mean: Option<f64>,
-    pub worst_row: Option<f64>,
-    pub worst_matching_row: Option<f64>,
+/// Open MPI then says at the start which PML it chose.
+fn naming_pml(job: Job) -> Job {
+    job.mca("pml_base_verbose", "10")
 }
 
-const TEN_PERCENT_SLOWER: Option<f64> = Some(1.0 / 1.1);
-
-pub const SUITES: &[Suite] = &[
-    Suite {
-        name: "stock",
-        sides: &["intact", "ob1"],
-        program: "bench",
-        ranks: 2,
-        filter: "",
-        more_rows: false,
-        mean: Some(1.3),
-        worst_row: TEN_PERCENT_SLOWER,
-        worst_matching_row: Some(50.0),
-    },
-    Suite {
-        name: "tuned",
-        sides: &["intact", "ob1", "ob1-no-single-copy", "ucx"],
-        program: "bench",
-        ranks: 2,
-        filter: "",
-        more_rows: true,
-        mean: Some(1.15),
-        worst_row: TEN_PERCENT_SLOWER,
-        worst_matching_row: TEN_PERCENT_SLOWER,
-    },
-    Suite {
-        name: "tcp",
-        sides: &["intact-tcp", "ob1-tcp"],
-        program: "bench",
-        ranks: 2,
-        filter: "",
-        more_rows: false,
-        mean: Some(1.0),
-        worst_row: None,
-        worst_matching_row: None,
-    },
-    Suite {
-        name: "collectives",
-        sides: &["intact", "ob1"],
-        program: "bench_collectives",
-        ranks: 4,
-        filter: "",
-        more_rows: false,
-        mean: Some(1.0),
-        worst_row: None,
-        worst_matching_row: None,
-    },
-    Suite {
-        name: "damage",
-        sides: &["intact-corrupted", "intact"],
-        program: "bench",
-        ranks: 2,
-        filter: "stream",
-        more_rows: false,
-        mean: None,
-        worst_row: Some(0.85),
-        worst_matching_row: None,
-    },
-];
-
-fn find<T>(all: &'static [T], name: &str, name_of: fn(&T) -> &str) -> Result<&'static T, String> {
-    all.iter().find(|one| name_of(one) == name).ok_or_else(|| {
-        let names: Vec<_> = all.iter().map(name_of).collect();
-        format!("the choices are {}", names.join(", "))
-    })
+fn on_ucx(job: Job) -> Job {
+    naming_pml(job)
+        .mca("pml", "ucx")
+        .mca("pml_ucx_tls", "any")
+        .mca("pml_ucx_devices", "any")
+        .mca("pml_ucx_verbose", "1")
+        .args(["-x", "UCX_TLS=sm,self"])
 }
 
-impl Suite {
-    pub fn named(name: &str) -> Result<&'static Self, String> {
-        find(SUITES, name, |suite| suite.name)
+/// Open MPI would bind and yield differently in the larger job.
+fn as_if_not_crowded(job: Job) -> Job {
+    job.args(["--bind-to", "none"])
+        .mca("mpi_yield_when_idle", "0")
+}
+
+fn has_ucx() -> bool {
+    let info = Command::new("ompi_info").arg("--parsable").output();
+    info.is_ok_and(|info| String::from_utf8_lossy(&info.stdout).contains("mca:pml:ucx:"))
+}
+
+fn package_dir() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Where `scripts/bench --install-ucx` puts it.
+fn conda_dir() -> PathBuf {
+    let target = env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
+    package_dir().join("..").join(target).join("conda-ucx")
+}
+
+fn conda_program(name: &str) -> PathBuf {
+    static BUILT: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+    let mut built = BUILT.lock().expect("a panic ends the benchmark");
+    let program = conda_dir().join(name);
+    if !built.contains(&program) {
+        let status = Command::new(conda_dir().join("bin/mpicc"))
+            // The same compiler as for the other sides.
+            .env("OMPI_CC", "gcc")
+            .current_dir(package_dir().join("mpi/c"))
+            .args(["-std=gnu11", "-O2", "-g", "-pthread"])
+            .args([&format!("{name}.c"), "check.c", "-o"])
+            .arg(&program)
+            .status();
+        assert!(
+            status.is_ok_and(|status| status.success()),
+            "conda-forge's mpicc cannot compile {name}.c"
+        );
+        built.push(program.clone());
     }
+    program
 }
 
 impl Side {
@@ -174,37 +180,45 @@ impl Side {
         find(SIDES, name, |side| side.name)
     }
 
-    /// Runs one job, and returns each row's name and result.
-    pub fn measure(&self, suite: &Suite, filter: &str, milliseconds: u32) -> Vec<(String, Run)> {
+    /// Why it cannot run here.
+    pub fn absence(&self) -> Option<String> {
+        (self.missing)().map(|reason| format!("{} is absent: {reason}", self.name))
+    }
+
+    /// Runs the suite once, and returns each row's name and result.
+    pub fn measure(
+        &self,
+        suite: &Suite,
+        sweep: bool,
+        filter: &str,
+        milliseconds: u32,
+    ) -> Vec<(String, Run)> {
         let per_row = Duration::from_millis(milliseconds.into());
-        let run = |set: &str| {
-            let outcome = (self.job)(suite.ranks)
+        let mut rows = Vec::new();
+        for &set in suite.sets {
+            let mut job = (self.job)(suite.ranks);
+            let mut sets = set.to_owned();
+            if set == "threads" {
                 // Threads of one rank share its core otherwise.
-                .args(
-                    (set == "threads")
-                        .then_some(["--bind-to", "none"])
-                        .into_iter()
-                        .flatten(),
-                )
-                .time_limit(Duration::from_secs(120) + 30 * per_row)
-                .arg(c_program(suite.program))
-                .args([&per_row.as_secs_f64().to_string(), set, filter])
+                job = job.args(["--bind-to", "none"]);
+            } else if sweep {
+                sets += "+sweep";
+            }
+            let outcome = job
+                .time_limit(Duration::from_secs(120) + 100 * per_row)
+                .arg((self.program)(suite.program))
+                .args([&per_row.as_secs_f64().to_string(), &sets, filter])
                 .run();
-            let rows = outcome.stdout.lines().filter_map(|l| l.split_once('\t'));
-            let rows: Vec<_> = rows
-                .map(|(name, time)| (name.to_owned(), Run::parse(time).expect("two numbers")))
-                .collect();
-            (if rows.is_empty() {
-                passed
-            } else {
-                self.confirm
-            })(&outcome);
-            rows
-        };
-        if suite.more_rows {
-            [run("all"), run("threads")].concat()
-        } else {
-            run("first")
+            outcome.assert_passed();
+            let before = rows.len();
+            rows.extend(outcome.stdout.lines().filter_map(|line| {
+                let (name, figures) = line.split_once('\t')?;
+                Some((name.to_owned(), Run::parse(figures).expect("two numbers")))
+            }));
+            if rows.len() > before {
+                (self.confirm)(&outcome);
+            }
         }
+        rows
     }
 }

@@ -1,0 +1,119 @@
+//! The comparisons, and their targets.
+
+use std::time::Duration;
+
+/// The first side against the best of the others in each row, and what it should reach.
+#[derive(Debug)]
+pub struct Suite {
+    pub name: &'static str,
+    pub sides: &'static [&'static str],
+    pub program: &'static str,
+    pub ranks: usize,
+    /// The program's sets of rows. Each takes a job.
+    pub sets: &'static [&'static str],
+    /// Only rows whose names contain this.
+    pub filter: &'static str,
+    /// No round starts that would end later, unless their number is given.
+    pub time: Duration,
+    pub mean: Option<f64>,
+    pub worst_row: Option<f64>,
+    pub worst_matching_row: Option<f64>,
+    /// The share of its speed with the shortest queue that matching keeps with any other.
+    pub flatness: Option<f64>,
+}
+
+const TEN_PERCENT_SLOWER: Option<f64> = Some(1.0 / 1.1);
+
+const PLAIN: Suite = Suite {
+    name: "",
+    sides: &["intact", "ob1"],
+    program: "bench",
+    ranks: 2,
+    sets: &["first"],
+    filter: "",
+    time: Duration::from_secs(60),
+    mean: None,
+    worst_row: None,
+    worst_matching_row: None,
+    flatness: None,
+};
+
+const SUITES: &[Suite] = &[
+    Suite {
+        name: "stock",
+        mean: Some(1.3),
+        worst_row: TEN_PERCENT_SLOWER,
+        worst_matching_row: Some(50.0),
+        ..PLAIN
+    },
+    Suite {
+        name: "tuned",
+        sides: &[
+            "intact",
+            "intact-no-checksum",
+            "ob1",
+            "ob1-no-single-copy",
+            "ucx",
+            "ucx-1.22",
+        ],
+        sets: &["all", "threads"],
+        time: Duration::from_secs(240),
+        mean: Some(1.15),
+        worst_row: TEN_PERCENT_SLOWER,
+        worst_matching_row: TEN_PERCENT_SLOWER,
+        ..PLAIN
+    },
+    Suite {
+        name: "tcp",
+        sides: &["intact-tcp", "ob1-tcp"],
+        mean: Some(1.0),
+        ..PLAIN
+    },
+    Suite {
+        name: "collectives",
+        program: "bench_collectives",
+        ranks: 4,
+        mean: Some(1.0),
+        ..PLAIN
+    },
+    Suite {
+        name: "damage",
+        sides: &["intact-corrupted", "intact"],
+        filter: "stream",
+        worst_row: Some(0.85),
+        ..PLAIN
+    },
+    Suite {
+        name: "sleepers",
+        sides: &["intact-62-sleepers", "intact-no-sleepers"],
+        program: "bench_sleepers",
+        worst_row: TEN_PERCENT_SLOWER,
+        ..PLAIN
+    },
+    Suite {
+        name: "pending",
+        sides: &["intact"],
+        program: "bench_pending",
+        ranks: 1,
+        time: Duration::from_secs(20),
+        flatness: Some(0.8),
+        ..PLAIN
+    },
+];
+
+impl Suite {
+    pub fn named(name: &str) -> Result<&'static Self, String> {
+        find(SUITES, name, |suite| suite.name)
+    }
+}
+
+pub fn find<T>(
+    all: &'static [T],
+    name: &str,
+    name_of: fn(&T) -> &str,
+) -> Result<&'static T, String> {
+    all.iter().find(|one| name_of(one) == name).ok_or_else(|| {
+        let names: Vec<_> = all.iter().map(name_of).collect();
+        format!("the choices are {}", names.join(", "))
+    })
+}
