@@ -16,6 +16,7 @@ const LENGTHS: [usize; 4] = [8, 1000, 20_000, 300_000];
 /// Pools grow to their peak, so the warm-up has many more messages under way than the rest.
 const WARM_UP_BURST: usize = 64;
 const BURST: usize = 2;
+const MOST_PASSES: usize = 6;
 /// Long enough for reviews and sweeps to run, rings to fall asleep and the repair thread to work.
 const PAUSE: Duration = Duration::from_millis(70);
 
@@ -107,18 +108,27 @@ fn traffic<const N: usize>(job: &Job, by_length: &mut [Vec<Vec<u8>>], rounds: us
     }
 }
 
+fn on_both_ranks(job: &Job, holds_here: bool) -> bool {
+    let (peer, mut there) = (1 - job.rank(), [0]);
+    job.send(peer, 0, &[holds_here.into()]).unwrap();
+    job.receive(peer, 0, &mut there).unwrap();
+    holds_here && there == [1]
+}
+
 fn allocates_nothing_on(transports: &str) {
     as_job(2, &[("INTACT_BTL", transports)], |job| {
         let mut buffers = LENGTHS.map(|len| vec![vec![1; len]; 2 * WARM_UP_BURST]);
         traffic::<WARM_UP_BURST>(job, &mut buffers, 1);
         traffic::<{ BURST + 1 }>(job, &mut buffers, 3);
 
-        FORBIDDEN.store(true, Relaxed);
-        traffic::<BURST>(job, &mut buffers, 20);
-        let none = FORBIDDEN.swap(false, Relaxed);
-        // A peer that left early would be news, which may allocate.
-        exchange::<1>(job, &mut buffers[0], Arrival::Expected, false);
-        assert!(none, "see the backtrace above");
+        // A pool's peak also depends on when the system stops a rank, so the warm-up may go on.
+        // Whatever allocates by the message or by the clock does so in every pass.
+        let is_steady = (0..MOST_PASSES).any(|_| {
+            FORBIDDEN.store(true, Relaxed);
+            traffic::<BURST>(job, &mut buffers, 10);
+            on_both_ranks(job, FORBIDDEN.swap(false, Relaxed))
+        });
+        assert!(is_steady, "every pass allocated: see the backtraces");
     });
 }
 

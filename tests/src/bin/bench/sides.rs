@@ -136,6 +136,8 @@ fn on_ucx(job: Job) -> Job {
 fn as_if_not_crowded(job: Job) -> Job {
     job.args(["--bind-to", "none"])
         .mca("mpi_yield_when_idle", "0")
+        // On a busy host, `mpirun` can be too slow to note that so many ranks have finalized.
+        .mca("orte_allowed_exit_without_sync", "1")
 }
 
 fn has_ucx() -> bool {
