@@ -1,7 +1,9 @@
-// Diffusion round a ring of cells, which four processes share. In each step every rank puts its
-// two edge cells into its neighbours' segments, and a notification says that they are there.
-//
-//     INTACT_FAULTS=corrupt=0.1 cargo run --example halo
+//! Diffusion round a ring of cells, which four processes share. In each step every rank puts its
+//! two edge cells into its neighbours' segments, and a notification says that they are there.
+//!
+//! ```sh
+//! INTACT_FAULTS=corrupt=0.1 cargo run --example halo
+//! ```
 
 use intact::{Job, Key, Memory, RemoteSegment, Result, Rights};
 
@@ -10,7 +12,7 @@ const CELLS_EACH: usize = 16;
 const STEPS: usize = 200;
 const CELL: usize = size_of::<f64>();
 
-fn main() -> Result<()> {
+pub(crate) fn main() -> Result<()> {
     let job = Job::launch(RANKS)?;
     let rank = job.rank();
     let mut whole: Vec<_> = (0..RANKS * CELLS_EACH).map(|at| (at * at) as f64).collect();

@@ -3,7 +3,7 @@
 use intact::{Job, Memory, RemoteSegment, Rights, Segment};
 
 use super::{BY_GET, BY_PUT, LARGE, PATHS, Rdma, SM, clean_and_faulty, meet, other, swap};
-use crate::harness::{as_job, pattern};
+use crate::harness::{FAULTS, as_job, as_program, pattern};
 
 const OFFSET: usize = 13;
 const SIZE: usize = 2 * (OFFSET + LARGE);
@@ -192,14 +192,12 @@ fn many_origins_share_one_queue() {
     });
 }
 
-mod halo {
-    include!("../../../examples/halo.rs");
+#[path = "../../../examples/halo.rs"]
+mod halo;
 
-    #[test]
-    fn the_example_gets_the_result_of_one_process() {
-        use crate::harness::{FAULTS, as_program};
-        let outcome = as_program(&[("INTACT_FAULTS", FAULTS)], || main().unwrap()).passed();
-        assert_eq!(outcome.stdout.matches("cells are right").count(), RANKS);
-        assert!(outcome.totals().1 > 0);
-    }
+#[test]
+fn the_halo_example_gets_the_result_of_one_process() {
+    let outcome = as_program(&[("INTACT_FAULTS", FAULTS)], || halo::main().unwrap()).passed();
+    assert_eq!(outcome.stdout.matches("cells are right").count(), 4);
+    assert!(outcome.totals().1 > 0);
 }
