@@ -29,6 +29,8 @@ const MIN_FOLD_LEN: usize = 96;
 /// How far ahead to ask for lines. Those of shared memory are in another core's cache, and the
 /// arithmetic would otherwise keep the CPU from looking far enough.
 const LOOKAHEAD: usize = 1024;
+/// For a pass that only reads, whose bytes may be in main memory.
+const READ_AHEAD: usize = 4096;
 const LINE: usize = 64;
 
 /// A fold over vectors `V`, with runs of `RUN` bytes, whose strides take turns among the
@@ -93,7 +95,7 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
             stable,
             left: len,
         };
-        if len >= LOOKAHEAD {
+        if len >= LOOKAHEAD && (TO_SHARED || TO_PRIVATE) {
             cursor.prefetch(0, LOOKAHEAD);
         }
         // SAFETY: the caller vouches for the CPU, and each stride follows a test that it is there.
@@ -150,11 +152,12 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
         // Zero, but the optimiser must not know: see `Pass::stable_side`.
         let hidden = std::hint::black_box(0);
         let mut done = 0;
+        // A macro, since a closure would not have the caller's CPU features.
         macro_rules! next {
-            ($state:expr) => {{
+            () => {{
                 let shared = shared.wrapping_add(done);
                 let src = if TO_SHARED { walk.at } else { shared };
-                let mut cursor = Cursor::<TO_SHARED, TO_PRIVATE, STREAM> {
+                let cursor = Cursor::<TO_SHARED, TO_PRIVATE, STREAM> {
                     pass: Pass {
                         src,
                         shared,
@@ -166,36 +169,35 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
                 if cursor.left > LOOKAHEAD {
                     cursor.prefetch_shared(LOOKAHEAD);
                 }
-                // SAFETY: the caller vouches for the CPU, and a whole stride is left in this block.
-                let vector = unsafe { Self::stride($state, &mut cursor) };
                 walk.advance(Self::STRIDE);
                 done += Self::STRIDE;
-                vector
+                cursor
             }};
         }
-        let mut sum = next!(state);
-        if len >= Self::BLOCK {
-            let mut sums = [sum; ACCUMULATORS];
-            for sum in &mut sums[1..] {
-                *sum = next!(0);
-            }
-            while len - done >= Self::BLOCK {
-                for sum in &mut sums {
-                    let vector = next!(0);
-                    // SAFETY: the caller vouches for the CPU.
-                    *sum = unsafe { sum.fold(Self::KEYS[ACCUMULATORS - 1], vector) };
+        // SAFETY: the caller vouches for the CPU, and each cursor has a whole stride in its block.
+        let sum = unsafe {
+            let mut sum = Self::stride(state, &mut next!());
+            if len >= Self::BLOCK {
+                let mut sums = [sum; ACCUMULATORS];
+                for sum in &mut sums[1..] {
+                    *sum = Self::stride(0, &mut next!());
                 }
+                while len - done >= Self::BLOCK {
+                    let mut strides = [next!(); ACCUMULATORS];
+                    for stride in &mut strides[1..] {
+                        *stride = next!();
+                    }
+                    Self::block(&mut sums, strides);
+                }
+                sum = Self::merge(sums);
             }
-            // SAFETY: likewise.
-            sum = unsafe { Self::merge(sums) };
-        }
-        while done < len {
-            let vector = next!(0);
-            // SAFETY: likewise.
-            sum = unsafe { sum.fold(Self::KEYS[0], vector) };
-        }
+            while done < len {
+                sum = sum.fold(Self::KEYS[0], Self::stride(0, &mut next!()));
+            }
+            sum
+        };
         *position = walk;
-        // SAFETY: likewise.
+        // SAFETY: the caller vouches for the CPU.
         unsafe { sum.into_state() }
     }
 
@@ -223,7 +225,6 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
         first: V,
         cursor: &mut Cursor<TO_SHARED, TO_PRIVATE, STREAM>,
     ) -> V {
-        let last = ACCUMULATORS - 1;
         let mut sums = [first; ACCUMULATORS];
         // SAFETY: the caller vouches for the CPU and the first block; the loop tests for the others.
         unsafe {
@@ -231,14 +232,55 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
                 *sum = Self::stride(0, cursor);
             }
             while cursor.left >= Self::BLOCK {
-                if cursor.left >= LOOKAHEAD {
-                    cursor.prefetch(LOOKAHEAD - Self::BLOCK, Self::BLOCK);
+                let ahead = if TO_SHARED || TO_PRIVATE {
+                    LOOKAHEAD
+                } else {
+                    READ_AHEAD
+                };
+                if cursor.left >= ahead {
+                    cursor.prefetch(ahead - Self::BLOCK, Self::BLOCK);
                 }
-                for sum in &mut sums {
-                    *sum = sum.fold(Self::KEYS[last], Self::stride(0, cursor));
-                }
+                let strides = std::array::from_fn(|index| cursor.skip(index * Self::STRIDE));
+                Self::block(&mut sums, strides);
+                *cursor = cursor.skip(Self::BLOCK);
             }
             Self::merge(sums)
+        }
+    }
+
+    /// Copies a block and folds it into `sums`. The runs' words take turns, and are spread between
+    /// the multiplies: in any other order, one unit's instructions queue up and the other starves.
+    ///
+    /// # Safety
+    /// The CPU has the instructions of `V`, and a stride is left at each of `strides`.
+    #[inline(always)]
+    unsafe fn block<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>(
+        sums: &mut [V; ACCUMULATORS],
+        strides: [Cursor<TO_SHARED, TO_PRIVATE, STREAM>; ACCUMULATORS],
+    ) {
+        let words_per_turn = RUN / 8 / ACCUMULATORS;
+        const { assert!((RUN / 8).is_multiple_of(ACCUMULATORS)) };
+        let mut states = [0; ACCUMULATORS];
+        // SAFETY: all accesses lie within the strides, and the runs are copied before they are read back.
+        unsafe {
+            for stride in &strides {
+                for at in (0..RUN).step_by(size_of::<V>()) {
+                    stride.skip(at).copy::<V>();
+                }
+            }
+            for (turn, sum) in sums.iter_mut().enumerate() {
+                let vector = strides[turn].skip(RUN).copy::<V>();
+                *sum = sum.fold(Self::KEYS[ACCUMULATORS - 1], vector).detach();
+                for word in turn * words_per_turn..(turn + 1) * words_per_turn {
+                    for (stride, state) in strides.iter().zip(&mut states) {
+                        let word = stride.stable.cast::<u64>().add(word);
+                        *state = scalar::crc32_u64(*state, word.read_unaligned());
+                    }
+                }
+            }
+            for (sum, state) in sums.iter_mut().zip(states) {
+                *sum = sum.xor(V::from_state(state as u32));
+            }
         }
     }
 
@@ -268,6 +310,7 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
 }
 
 /// What remains of a pass.
+#[derive(Clone, Copy)]
 struct Cursor<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool> {
     pass: Pass<TO_SHARED, TO_PRIVATE>,
     /// The same position on the side that runs are read from.
@@ -282,7 +325,8 @@ impl<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>
     #[inline(always)]
     fn prefetch(&self, from: usize, len: usize) {
         for at in (from..from + len).step_by(LINE) {
-            if TO_SHARED {
+            // Elsewhere the shared side is the slow one, and asking for both costs more than it saves.
+            if TO_SHARED && STREAM || !TO_SHARED && !TO_PRIVATE {
                 // SAFETY: a prefetch has no effect but on speed, and every x86-64 CPU has this one.
                 unsafe { _mm_prefetch::<_MM_HINT_T0>(self.pass.skip(at).src.cast()) };
             }
@@ -323,9 +367,17 @@ impl<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>
             }
             vector
         };
-        self.pass = self.pass.skip(size_of::<V>());
-        self.stable = self.stable.wrapping_add(size_of::<V>());
-        self.left -= size_of::<V>();
+        *self = self.skip(size_of::<V>());
         vector
+    }
+
+    /// The rest after `len` bytes, which are left.
+    #[inline(always)]
+    fn skip(&self, len: usize) -> Self {
+        Self {
+            pass: self.pass.skip(len),
+            stable: self.stable.wrapping_add(len),
+            left: self.left - len,
+        }
     }
 }
