@@ -56,7 +56,7 @@ pub const HOT_POLLS: u64 = 4096;
 /// The others are swept one poll less often for each so many polls that they have been idle.
 pub const IDLE_POLLS_PER_SKIP: u64 = 256;
 /// The most polls between two sweeps.
-pub const MAX_SKIP: u64 = 64;
+pub const MAX_SKIP: u64 = 1024;
 
 /// How often calls are taken and dials are advanced.
 pub const CHORES: Duration = Duration::from_millis(1);
