@@ -250,6 +250,13 @@ impl Endpoint {
         self.quickest
     }
 
+    /// That rail's transport and link, for [`Bml::peek`](crate::Bml::peek).
+    #[inline]
+    pub fn quickest_link(&self) -> Option<(usize, LinkId)> {
+        let rail = self.rails.get(usize::from(self.quickest))?;
+        Some((rail.transport, rail.link.id))
+    }
+
     /// What suits one rail.
     #[inline]
     pub fn tuning(&self, rail: u8) -> &Tuning {

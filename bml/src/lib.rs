@@ -15,8 +15,8 @@ pub use rails::Rails;
 pub use rdma::Registered;
 
 use intact_btl::{
-    Backlog, Card, ConnectError, Event, Flow, Frame, Full, MAX_RAILS, PeerId, RailId, RawHeader,
-    Time, Transport,
+    Backlog, Card, ConnectError, Event, Flow, Frame, Full, LinkId, MAX_RAILS, PeerId, RailId,
+    RawHeader, Time, Transport,
 };
 use intact_mem::{Sink, Source};
 
@@ -109,6 +109,25 @@ impl<T: Transport> Bml<T> {
         Ok(stamp)
     }
 
+    /// As [`Transport::send_quickly`], on the rail for small frames.
+    #[inline(always)]
+    pub fn send_quickly(
+        &mut self,
+        endpoint: &mut Endpoint,
+        len: usize,
+        fill: impl FnOnce(Sink<'_>, Stamp) -> RawHeader,
+    ) -> Result<Stamp, Full> {
+        let (transport, link, stamp) = endpoint.route(endpoint.quickest());
+        self.transports[transport].send_quickly(
+            link,
+            len,
+            #[inline(always)]
+            move |room| fill(room, stamp),
+        )?;
+        endpoint.on_sent(stamp, len);
+        Ok(stamp)
+    }
+
     /// Sends a payload from where it lies, as [`Transport::send_from`] does.
     pub fn send_from(
         &mut self,
@@ -131,6 +150,17 @@ impl<T: Transport> Bml<T> {
             any |= transport.poll(deliver);
         }
         any
+    }
+
+    /// As [`Transport::peek`], on the rail that [`Endpoint::quickest_link`] gave.
+    #[inline(always)]
+    pub fn peek(
+        &mut self,
+        (transport, link): (usize, LinkId),
+        looks: u32,
+        take: impl FnMut(Frame<'_>) -> bool,
+    ) -> bool {
+        self.transports[transport].peek(link, looks, take)
     }
 
     /// Lets each transport do what is due.

@@ -21,7 +21,7 @@ pub const POLL_BATCH: usize = 32;
 /// How many lines ahead, at least, a writer claims lines. The reader polls the very next.
 pub const CLAIM_AHEAD: u32 = 8;
 /// The longest record, in lines, after which a writer claims as many more.
-pub const CLAIM_LIMIT: u32 = 20;
+pub const CLAIM_LIMIT: u32 = 1 + (INLINE_LIMIT / LINE_BYTES) as u32;
 /// How many lines ahead a reader fetches.
 pub const FETCH_AHEAD: u32 = 8;
 /// How many of the oldest stamps a writer in doubt checks.

@@ -95,6 +95,15 @@ impl Inbox {
         any
     }
 
+    /// A ring that is not being polled is left to its bell.
+    #[inline(always)]
+    pub fn peek(&mut self, link: LinkId, looks: u32, take: impl FnMut(Frame<'_>) -> bool) -> bool {
+        let Some(inbound) = self.hot.iter_mut().find(|inbound| inbound.link == link) else {
+            return false;
+        };
+        inbound.reader.peek(looks, take)
+    }
+
     /// Polls again the rings whose bits are among `bits`.
     pub fn wake(&mut self, bits: u64) {
         let mut left = bits;

@@ -55,6 +55,16 @@ impl Outbound {
         self.doorbell.ring(KNOCKED);
     }
 
+    #[inline(always)]
+    fn on_published(&mut self, link: LinkId, watched: &mut Vec<LinkId>) {
+        if self.writer.reader_sleeps() {
+            self.doorbell.ring(self.bell);
+        }
+        if !self.watched {
+            watch(self, link, watched);
+        }
+    }
+
     /// Whether the reader has stood still for too long. The pause doubles each time it has.
     fn is_in_doubt(&mut self, now: Time) -> bool {
         let progress = self.writer.progress();
@@ -131,15 +141,10 @@ impl Outbox {
         len: usize,
         fill: impl FnOnce(Sink<'_>) -> RawHeader,
     ) -> Result<(), Full> {
-        let mut outbound = find(&mut self.rings, link).ok_or(Full)?;
-        let descriptor = match outbound.writer.reserve(len, &mut self.pool) {
-            Some(descriptor) => descriptor,
-            None => {
-                let descriptor = self.make_room(link, len).ok_or(Full)?;
-                outbound = find(&mut self.rings, link).ok_or(Full)?;
-                descriptor
-            }
-        };
+        let outbound = find(&mut self.rings, link).ok_or(Full)?;
+        let reserved = outbound.writer.reserve(len, &mut self.pool);
+        let descriptor = reserved.or_else(|| self.make_room(link, len)).ok_or(Full)?;
+        let outbound = find(&mut self.rings, link).ok_or(Full)?;
         let (streaming, timed) = if len < STREAM_FROM {
             (false, None)
         } else {
@@ -154,12 +159,24 @@ impl Outbox {
         if let Some(began) = timed {
             outbound.stores.on_timed(began, len);
         }
-        if outbound.writer.reader_sleeps() {
-            outbound.doorbell.ring(outbound.bell);
-        }
-        if !outbound.watched {
-            watch(outbound, link, &mut self.watched);
-        }
+        outbound.on_published(link, &mut self.watched);
+        Ok(())
+    }
+
+    /// Takes only a payload that is too short to stream, and only if the ring is known to have room.
+    #[inline(always)]
+    pub fn send_quickly(
+        &mut self,
+        link: LinkId,
+        len: usize,
+        fill: impl FnOnce(Sink<'_>) -> RawHeader,
+    ) -> Result<(), Full> {
+        let outbound = find(&mut self.rings, link)
+            .filter(|_| len < STREAM_FROM)
+            .ok_or(Full)?;
+        let descriptor = outbound.writer.reserve(len, &mut self.pool).ok_or(Full)?;
+        outbound.writer.publish(descriptor, &mut self.pool, fill);
+        outbound.on_published(link, &mut self.watched);
         Ok(())
     }
 

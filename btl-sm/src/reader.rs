@@ -66,12 +66,43 @@ impl<M: Memory, P: Memory> Reader<M, P> {
         }
     }
 
+    /// Looks up to `looks` times for a frame, and passes it only if `take` returns true.
+    #[inline(always)]
+    pub fn peek(&mut self, mut looks: u32, mut take: impl FnMut(Frame<'_>) -> bool) -> bool {
+        let descriptor = loop {
+            match self.next_record() {
+                Some(descriptor) => break descriptor,
+                None if looks <= 1 => return false,
+                None => looks -= 1,
+            }
+            // Looking without a pause takes the line back before the writer has filled it.
+            std::hint::spin_loop();
+        };
+        let (taken, span) = match descriptor.short() {
+            Some(short) => self.show(short, &mut take),
+            None => self.show(descriptor, &mut take),
+        };
+        if taken {
+            self.position = self.position.wrapping_add(span);
+            self.publish_cursor();
+        }
+        taken
+    }
+
     #[inline(always)]
     fn take(
         &mut self,
         descriptor: Descriptor,
         deliver: &mut impl FnMut(Frame<'_>) -> Flow,
     ) -> Flow {
+        let (flow, span) = self.show(descriptor, deliver);
+        self.position = self.position.wrapping_add(span);
+        flow
+    }
+
+    /// Returns the answer, and the lines that the record spans.
+    #[inline(always)]
+    fn show<R>(&self, descriptor: Descriptor, look: &mut impl FnMut(Frame<'_>) -> R) -> (R, u32) {
         let (place, span) = descriptor.layout(self.position);
         // These lines can cross while the header is verified and matched.
         for line in 1..span.min(FETCH_AHEAD) {
@@ -81,13 +112,13 @@ impl<M: Memory, P: Memory> Reader<M, P> {
             Place::Ring(at) => self.ring.source(at, descriptor.len()),
             Place::Pool(at) => self.pool.source(at, descriptor.len()),
         };
-        let flow = deliver(Frame {
+        let frame = Frame {
             rail: self.rail,
             header: self.ring.read_header(line_at(self.position) + HEADER_AT),
             payload: payload.into(),
-        });
-        self.position = self.position.wrapping_add(span);
-        flow
+        };
+        // Through the reference, the call would not be inlined.
+        ((*look)(frame), span)
     }
 
     #[inline(always)]

@@ -34,7 +34,7 @@ pub enum Place {
 impl Descriptor {
     #[inline(always)]
     pub const fn in_ring(len: usize) -> Self {
-        Self(IN_RING << LEN_BITS | len as u32)
+        Self((IN_RING << LEN_BITS) + len as u32)
     }
 
     #[inline(always)]

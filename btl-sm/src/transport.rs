@@ -350,12 +350,27 @@ impl Transport for SharedMemory {
         self.outbox.send(link, len, fill)
     }
 
+    #[inline(always)]
+    fn send_quickly(
+        &mut self,
+        link: LinkId,
+        len: usize,
+        fill: impl FnOnce(Sink<'_>) -> RawHeader,
+    ) -> Result<(), Full> {
+        self.outbox.send_quickly(link, len, fill)
+    }
+
     #[inline]
     fn poll(&mut self, deliver: &mut impl FnMut(Frame<'_>) -> Flow) -> bool {
         if self.doorbell.is_ringing() {
             self.answer_bell();
         }
         self.inbox.poll(deliver)
+    }
+
+    #[inline(always)]
+    fn peek(&mut self, link: LinkId, looks: u32, take: impl FnMut(Frame<'_>) -> bool) -> bool {
+        self.inbox.peek(link, looks, take)
     }
 
     fn tick(&mut self, now: Time) {

@@ -76,9 +76,20 @@ impl<T: Transport> Transport for Faulty<T> {
     ) -> Result<(), Full> {
         match &mut self.injector {
             None => self.inner.send(link, len, fill),
-            // A closure of its own keeps `fill` in registers on the other branch.
-            #[allow(clippy::redundant_closure)]
-            Some(injector) => injector.send(&mut self.inner, link, len, move |room| fill(room)),
+            Some(injector) => injector.send(&mut self.inner, link, len, fill),
+        }
+    }
+
+    #[inline(always)]
+    fn send_quickly(
+        &mut self,
+        link: LinkId,
+        len: usize,
+        fill: impl FnOnce(Sink<'_>) -> RawHeader,
+    ) -> Result<(), Full> {
+        match self.injector {
+            None => self.inner.send_quickly(link, len, fill),
+            Some(_) => Err(Full),
         }
     }
 
@@ -98,6 +109,11 @@ impl<T: Transport> Transport for Faulty<T> {
     #[inline(always)]
     fn poll(&mut self, deliver: &mut impl FnMut(Frame<'_>) -> Flow) -> bool {
         self.inner.poll(deliver)
+    }
+
+    #[inline(always)]
+    fn peek(&mut self, link: LinkId, looks: u32, take: impl FnMut(Frame<'_>) -> bool) -> bool {
+        self.inner.peek(link, looks, take)
     }
 
     #[inline]

@@ -139,6 +139,18 @@ pub trait Transport {
         fill: impl FnOnce(Sink<'_>) -> RawHeader,
     ) -> Result<(), Full>;
 
+    /// Like [`Transport::send`], but it may also say [`Full`] where that would take more than a few
+    /// instructions. Then `fill` is compiled once into the caller, with its values in registers.
+    #[inline(always)]
+    fn send_quickly(
+        &mut self,
+        link: LinkId,
+        len: usize,
+        fill: impl FnOnce(Sink<'_>) -> RawHeader,
+    ) -> Result<(), Full> {
+        self.send(link, len, fill)
+    }
+
     /// Sends a payload from where it lies, with the header that `seal` returns. `seal` is called
     /// exactly if the result is `Ok`. The transport does not use `payload` afterwards.
     fn send_from(
@@ -156,6 +168,13 @@ pub trait Transport {
     /// Hands a bounded number of frames that have arrived to `deliver`. Returns whether there
     /// were any.
     fn poll(&mut self, deliver: &mut impl FnMut(Frame<'_>) -> Flow) -> bool;
+
+    /// Looks up to `looks` times for the next frame on `link` alone, and shows it to `take`. Unless
+    /// that returns true, the frame stays for [`Transport::poll`]. Returns whether it was taken. A
+    /// transport for which looking is dear does not look.
+    fn peek(&mut self, _link: LinkId, _looks: u32, _take: impl FnMut(Frame<'_>) -> bool) -> bool {
+        false
+    }
 
     /// Does what is due by `now`. It comes every 100 µs or so while the program waits, and some
     /// tens of milliseconds apart while it computes.

@@ -120,6 +120,31 @@ impl<'a> Source<'a> {
         unsafe { ptr::copy_nonoverlapping(self.start, sink.start, self.len) }
     }
 
+    /// Up to 16 private bytes as little-endian words, padded with zeros, without a loop or a call.
+    #[inline(always)]
+    pub fn to_words(self) -> [u64; 2] {
+        let len = self.len;
+        assert!(len <= 16);
+        // SAFETY: each read lies within the `len` bytes. Those that overlap agree, since the bytes
+        // are private.
+        unsafe {
+            let long = |at| u64::from_le_bytes(self.start.add(at).cast::<[u8; 8]>().read());
+            let short = |at| {
+                u64::from(u32::from_le_bytes(
+                    self.start.add(at).cast::<[u8; 4]>().read(),
+                ))
+            };
+            let byte = |at: usize| u64::from(self.start.add(at).read()) << (8 * at);
+            match len {
+                8 => [long(0), 0],
+                9.. => [long(0), long(len - 8) >> (8 * (16 - len))],
+                4.. => [short(0) | short(len - 4) << (8 * (len - 4)), 0],
+                1.. => [byte(0) | byte(len / 2) | byte(len - 1), 0],
+                0 => [0, 0],
+            }
+        }
+    }
+
     /// An unchecked copy.
     pub fn to_vec(self) -> Vec<u8> {
         let mut bytes = vec![0; self.len];
@@ -234,6 +259,14 @@ mod tests {
             prop_assert_eq!(crc, checksum.update(0, &bytes));
             prop_assert_eq!(&landed[..fits], &bytes[..fits]);
             prop_assert!(landed[fits..].iter().all(|&byte| byte == 0xee));
+        }
+
+        #[test]
+        fn words_are_the_bytes_and_then_zeros(bytes: [u8; 16], len in 0..=16usize) {
+            let mut expected = [0; 16];
+            expected[..len].copy_from_slice(&bytes[..len]);
+            let words = Source::from(&bytes[..len]).to_words();
+            prop_assert_eq!(words.map(u64::to_le_bytes).concat(), expected);
         }
 
         #[test]

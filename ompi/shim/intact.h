@@ -115,6 +115,11 @@ typedef struct {
 int intact_send_now(intact_engine *engine, const intact_envelope *to, const void *bytes,
                     size_t length);
 
+/* Receives a small message straight from its transport, with no request, and fills in `done`. If
+ * `patient`, it waits a few microseconds for one. After false, use intact_receive at once. */
+bool intact_receive_now(intact_engine *engine, const intact_envelope *from, void *room,
+                        size_t capacity, bool patient, intact_completion *done);
+
 /* INTACT_PENDING means that intact_progress will give one completion with this cookie. With any
  * other code the operation is over, and for receives `done` is filled in. `handle` is written
  * before another thread can see the completion. */

@@ -1,6 +1,8 @@
 /* Receives, by envelope or of a message that a probe has matched. */
 #include "shim.h"
 
+#include "opal/runtime/opal_progress.h"
+
 /* For a receive that fails before the engine has anything to say about a message. */
 #define NO_MESSAGE {.source = MPI_ANY_SOURCE, .tag = MPI_ANY_TAG}
 
@@ -25,27 +27,46 @@ ALWAYS_INLINE void complete_unless_pending(struct request *request, int code,
     }
 }
 
-int pml_recv(void *address, size_t count, ompi_datatype_t *type, int rank, int tag,
-             ompi_communicator_t *comm, ompi_status_public_t *status)
+/* Out of line, to keep its large frame away from small messages. */
+static NEVER_INLINE int receive_and_wait(const intact_envelope *from, void *address, size_t count,
+                                         ompi_datatype_t *type, int rank, ompi_communicator_t *comm,
+                                         ompi_status_public_t *status)
 {
     struct typed_buffer user = {address, count, type};
-    intact_envelope from;
     struct data data;
-    int error = comm_address(comm, rank, tag, &from);
-    if (OPAL_LIKELY(error == MPI_SUCCESS)) {
-        error = data_open(&data, &user, RECEIVING, comm, rank);
-    }
+    int error = data_open(&data, &user, RECEIVING, comm, rank);
     if (OPAL_UNLIKELY(error != MPI_SUCCESS)) {
         return error;
     }
     struct waiter waiter;
     intact_handle handle;
     intact_completion done = NO_MESSAGE;
-    int code = intact_receive(engine, &from, &data.buffer, waiter_arm(&waiter), &handle, &done);
+    int code = intact_receive(engine, from, &data.buffer, waiter_arm(&waiter), &handle, &done);
     return finish_blocking(code, &waiter, &done, &data, status);
 }
 
-void receive_start(struct request *request)
+int pml_recv(void *address, size_t count, ompi_datatype_t *type, int rank, int tag,
+             ompi_communicator_t *comm, ompi_status_public_t *status)
+{
+    struct typed_buffer user = {address, count, type};
+    intact_envelope from;
+    int error = comm_address(comm, rank, tag, &from);
+    if (OPAL_UNLIKELY(error != MPI_SUCCESS)) {
+        return error;
+    }
+    intact_buffer room;
+    intact_completion done;
+    /* If this fails the receive must be posted next, and another thread's could come between. */
+    if (ALL_BUFFERS_ARE_PLAIN && !threaded && as_contiguous(&user, &room) &&
+        intact_receive_now(engine, &from, room.base, room.length, !opal_progress_yield_when_idle,
+                           &done)) {
+        status_fill(status, &done);
+        return MPI_SUCCESS;
+    }
+    return receive_and_wait(&from, address, count, type, rank, comm, status);
+}
+
+INLINE_IN_UNITY void receive_start(struct request *request)
 {
     request_activate(request);
     ompi_communicator_t *comm = request->super.req_mpi_object.comm;

@@ -74,8 +74,9 @@ void requests_finish(void)
 }
 
 /* NULL when out of memory. */
-struct request *request_new(enum direction direction, const struct typed_buffer *user, int rank,
-                            int tag, ompi_communicator_t *comm, bool persistent)
+INLINE_IN_UNITY struct request *request_new(enum direction direction,
+                                            const struct typed_buffer *user, int rank, int tag,
+                                            ompi_communicator_t *comm, bool persistent)
 {
     struct request *request = (struct request *)opal_free_list_get(&free_requests);
     if (OPAL_UNLIKELY(request == NULL)) {
@@ -99,7 +100,7 @@ struct request *request_new(enum direction direction, const struct typed_buffer 
 }
 
 /* One request_complete must follow. A callback set before the start stays set. */
-void request_activate(struct request *request)
+INLINE_IN_UNITY void request_activate(struct request *request)
 {
     add_holders(request, 1);
     request->handle = 0;
@@ -111,7 +112,7 @@ void request_activate(struct request *request)
     request->super.req_state = OMPI_REQUEST_ACTIVE;
 }
 
-void request_complete(struct request *request, int mpi_error)
+INLINE_IN_UNITY void request_complete(struct request *request, int mpi_error)
 {
     data_close(&request->data);
     /* MPI makes an error fatal if its request was freed, since no call is left to return it. */
@@ -128,7 +129,7 @@ void request_complete(struct request *request, int mpi_error)
     request_release(request);
 }
 
-void request_on_completion(struct request *request, const intact_completion *done)
+INLINE_IN_UNITY void request_on_completion(struct request *request, const intact_completion *done)
 {
     if (request->direction == RECEIVING) {
         status_fill(&request->super.req_status, done);

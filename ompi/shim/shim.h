@@ -15,6 +15,8 @@
 #include "intact.h"
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
+/* For a function that other files call: unity.c compiles them as one. */
+#define INLINE_IN_UNITY extern inline __attribute__((always_inline))
 #define NEVER_INLINE __attribute__((noinline))
 
 /* component.c */

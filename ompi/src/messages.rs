@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
-use intact_mem::{Handle, Source};
+use intact_mem::{Handle, Sink, Source};
 use intact_pml::{Mode, Started};
 
 use crate::codes::{OK, PENDING};
@@ -45,6 +45,26 @@ unsafe extern "C" fn intact_send(
         Started::Done(done) => engine.code(done.result),
         Started::Pending(_) => PENDING,
     }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn intact_receive_now(
+    engine: &Engine,
+    from: &Envelope,
+    room: *mut u8,
+    capacity: usize,
+    patient: bool,
+    done: &mut MaybeUninit<Completion>,
+) -> bool {
+    // SAFETY: the room is the receive's during this call, and `receive_now` keeps nothing.
+    let room = unsafe { Sink::from_raw(room, capacity) };
+    let status = engine
+        .node
+        .lock()
+        .receive_now(&from.to_pattern(), room, patient);
+    status
+        .map(|status| done.write(Completion::new(0, status, OK)))
+        .is_some()
 }
 
 #[unsafe(no_mangle)]

@@ -4,6 +4,7 @@ use intact_btl::PeerId;
 use intact_mem::{Fragment, Handle};
 
 use crate::engine::Direction;
+use crate::wire::{Body, PackedBody};
 use crate::{Cause, Error, Pattern, ReceiveBuffer, SendBuffer};
 
 /// What matching goes by, and what the receiver learns of a message.
@@ -152,6 +153,30 @@ impl<D> Send<D> {
         self.next < allowed.min(self.buffer.len())
     }
 
+    /// The DATA frame of its next fragment.
+    #[inline(always)]
+    pub fn next_body(&self, handle: Handle) -> PackedBody {
+        let body = Body::Data {
+            send: handle,
+            offset: self.next,
+            after: match self.stage {
+                SendStage::Announced { sequence, .. } => Some(sequence),
+                _ => None,
+            },
+            spoiled: self.fault.is_some(),
+        };
+        body.pack()
+    }
+
+    /// Counts a fragment of `len` bytes as cut, and returns whether it is still streaming.
+    #[inline(always)]
+    pub fn on_cut(&mut self, len: usize) -> bool {
+        self.next += len as u64;
+        self.unacknowledged += 1;
+        self.streaming = self.has_bytes_to_send();
+        self.streaming
+    }
+
     /// The receiver has matched it, and verified and placed every byte.
     pub fn is_delivered(&self) -> bool {
         self.stage == SendStage::Cleared
@@ -184,6 +209,8 @@ pub(crate) struct Transfer {
     pub length: u64,
     /// Every byte before this is in place.
     pub arrived: u64,
+    /// No fragment that came ahead of its turn, or was offered, reaches beyond this.
+    pub frontier: u64,
     pub takes_head_start: bool,
     pub copy_only: bool,
     /// Offers taken and not yet concluded.

@@ -213,8 +213,8 @@ impl PackedBody {
             },
             DATA => Body::Data {
                 send,
-                offset: if first { low.into() } else { last },
-                after: first.then_some(high),
+                offset: self.place().0,
+                after: self.place().1,
                 spoiled: second,
             },
             STATUS => Body::Status {
@@ -251,6 +251,12 @@ impl PackedBody {
         self.0[0] & KIND == MATCH
     }
 
+    /// Whether it is a DATA frame that is neither spoiled nor a repair.
+    #[inline(always)]
+    pub(crate) fn is_plain_data(self) -> bool {
+        self.0[0] & (KIND | SECOND | RESENT) == DATA
+    }
+
     /// Whether its payload is a user's data, and not the protocol's.
     #[inline(always)]
     pub(crate) fn carries_data(self) -> bool {
@@ -273,6 +279,16 @@ impl PackedBody {
     #[inline(always)]
     pub(crate) fn send(self) -> Handle {
         Handle::from_bits(self.0[0] >> FIELD_SHIFT)
+    }
+
+    /// A DATA frame's `offset` and `after`.
+    #[inline(always)]
+    pub(crate) fn place(self) -> (u64, Option<u32>) {
+        let (low, high) = halves(self.0[1]);
+        match self.0[0] & FIRST {
+            0 => (self.0[1], None),
+            _ => (low.into(), Some(high)),
+        }
     }
 
     /// The offer that stands for this DATA frame, which is no head start.

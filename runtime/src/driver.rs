@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use intact_btl::{Faulty, Time};
-use intact_pml::{Datatype, Engine};
+use intact_mem::Sink;
+use intact_pml::{Datatype, Engine, Pattern, Status};
 
 use crate::dump_signal::DumpRequests;
 use crate::records::Recorder;
@@ -15,6 +16,8 @@ use crate::transports::AnyTransport;
 
 const TICK: Duration = Duration::from_micros(100);
 const POLLS_PER_CLOCK_READ: u32 = 256;
+/// Looks at one peer's ring before a blocking receive is posted.
+const PATIENT_LOOKS: u32 = 128;
 /// Idle polls before a waiting rank offers its core to others, and between later offers.
 const SPINS_BEFORE_YIELD: u32 = 2048;
 const SPINS_BETWEEN_YIELDS: u32 = 64;
@@ -68,6 +71,19 @@ impl<D: Datatype> Driver<D> {
             self.spins_until_yield = SPINS_BEFORE_YIELD;
         }
         moved
+    }
+
+    /// As [`Engine::receive_now`]. It declines now and then, so that a program which only ever gets
+    /// its messages this way still runs the timers and hears from other peers. It waits a few
+    /// microseconds if it is `patient`, which pays unless the sender needs this core or this lock.
+    #[inline(always)]
+    pub fn receive_now(&mut self, from: &Pattern, room: Sink<'_>, patient: bool) -> Option<Status> {
+        if self.polls_until_clock == 1 {
+            return None;
+        }
+        self.polls_until_clock -= 1;
+        self.engine
+            .receive_now(from, room, if patient { PATIENT_LOOKS } else { 1 })
     }
 
     /// After a [`Driver::progress`] that moved nothing, whether to yield the core once the lock is

@@ -139,15 +139,26 @@ impl Transport for AnyTransport {
     }
 
     #[inline(always)]
-    #[allow(clippy::redundant_closure)]
     fn send(
         &mut self,
         link: LinkId,
         len: usize,
         fill: impl FnOnce(Sink<'_>) -> RawHeader,
     ) -> Result<(), Full> {
-        // A closure for each branch keeps `fill` in registers where the transport is inlined.
-        each!(self, transport => transport.send(link, len, #[inline(always)] move |room| fill(room)))
+        each!(self, transport => transport.send(link, len, fill))
+    }
+
+    #[inline(always)]
+    fn send_quickly(
+        &mut self,
+        link: LinkId,
+        len: usize,
+        fill: impl FnOnce(Sink<'_>) -> RawHeader,
+    ) -> Result<(), Full> {
+        match self {
+            Self::SharedMemory(transport) => transport.send_quickly(link, len, fill),
+            _ => Err(Full),
+        }
     }
 
     fn send_from(
@@ -162,6 +173,11 @@ impl Transport for AnyTransport {
     #[inline(always)]
     fn poll(&mut self, deliver: &mut impl FnMut(Frame<'_>) -> Flow) -> bool {
         each!(self, transport => transport.poll(deliver))
+    }
+
+    #[inline(always)]
+    fn peek(&mut self, link: LinkId, looks: u32, take: impl FnMut(Frame<'_>) -> bool) -> bool {
+        each!(self, transport => transport.peek(link, looks, take))
     }
 
     fn tick(&mut self, now: Time) {

@@ -76,6 +76,8 @@ pub(crate) struct Rdma {
     /// For how many more reviews this process, having failed at RDMA, asks for copies.
     pub paused_reviews: u8,
     pub peer_is_copying: bool,
+    /// Bytes fetched since the last STATUS that a fetch asked for.
+    pub unreported: usize,
 }
 
 /// What the next STATUS frames must do.
@@ -241,7 +243,7 @@ impl Channel {
     pub fn fragment_size<D>(&self, send: &Send<D>, config: &Config) -> usize {
         let tuning = self.endpoint.tuning(self.endpoint.quickest());
         let share = match send.buffer {
-            SendBuffer::Contiguous(bytes) => bytes.len().max(self.bulk_bytes) / 8,
+            SendBuffer::Contiguous(bytes) => bytes.len().max(self.bulk_bytes) / 4,
             SendBuffer::Gapped(_, length) => usize::try_from(length / 16).unwrap_or(usize::MAX),
         };
         let usual = (share & !1023)
@@ -288,6 +290,20 @@ impl Channel {
             self.endpoint.on_launched(stamp.rail, len);
         }
         self.on_frame_left();
+    }
+
+    /// Whether a fragment that counts for `weight` bytes asks for an acknowledgement. Each rail's
+    /// speed is measured by these, so they come several times a `window`.
+    #[inline]
+    pub fn is_ack_due(&self, weight: usize, window: usize) -> bool {
+        self.bytes_since_ack_wanted + weight >= window / 8
+    }
+
+    /// That fragment has left.
+    #[inline]
+    pub fn on_weighed(&mut self, weight: usize, wanted_ack: bool) {
+        let since = self.bytes_since_ack_wanted + weight;
+        self.bytes_since_ack_wanted = if wanted_ack { 0 } else { since };
     }
 
     /// Whether either end has failed at RDMA lately.

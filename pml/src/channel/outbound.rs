@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use intact_bml::{Registered, Stamp, is_after};
 use intact_mem::{Blocks, Fragment, Source};
+use zerocopy::IntoBytes;
 
 use crate::Violation;
 use crate::wire::{Bitmap, PackedBody};
@@ -14,7 +15,8 @@ pub(crate) const INLINE: usize = 16;
 /// Where a resend finds the payload. It is never the transport's copy, which may be the damaged one.
 #[derive(Debug)]
 pub(crate) enum Content {
-    Inline([u8; INLINE], u8),
+    /// Little-endian words, and how many of their bytes count.
+    Inline([u64; 2], u8),
     Kept(Fragment),
     /// Part of the buffer of a send, which stays incomplete while this exists.
     User(Source<'static>),
@@ -23,13 +25,12 @@ pub(crate) enum Content {
 }
 
 impl Content {
-    pub const EMPTY: Self = Self::Inline([0; INLINE], 0);
+    pub const EMPTY: Self = Self::Inline([0; 2], 0);
 
+    /// For up to [`INLINE`] bytes.
     #[inline(always)]
-    pub fn set_inline_len(&mut self, new_len: usize) {
-        if let Self::Inline(_, len) = self {
-            *len = new_len as u8;
-        }
+    pub fn inline(bytes: Source<'_>) -> Self {
+        Self::Inline(bytes.to_words().map(u64::to_le), bytes.len() as u8)
     }
 
     pub fn kept(&self) -> Option<&Fragment> {
@@ -43,7 +44,9 @@ impl Content {
     #[inline]
     pub fn bytes(&self) -> Result<Source<'_>, Blocks> {
         match self {
-            Self::Inline(bytes, len) => Ok(Source::from(&bytes[..]).part(0, usize::from(*len))),
+            Self::Inline(words, len) => {
+                Ok(Source::from(words.as_bytes()).part(0, usize::from(*len)))
+            }
             Self::Kept(fragment) => Ok(Source::from(&fragment[..])),
             Self::User(bytes) => Ok(*bytes),
             Self::UserBlocks(blocks) => Err(*blocks),
@@ -213,23 +216,20 @@ impl Outbound {
         sequence
     }
 
-    /// Records a frame that goes out while the lane [is clear](Self::is_clear).
+    /// Records a frame that has gone out while the lane [was clear](Self::is_clear).
     #[inline(always)]
-    pub fn push_in_flight(&mut self, body: PackedBody) -> &mut Outgoing {
-        let index = self.frames.len();
-        self.frames
-            .push_back(const { Outgoing::new(PackedBody::BLANK, Content::EMPTY, None) });
+    pub fn push_in_flight(&mut self, body: PackedBody, content: Content, crc: u32, stamp: Stamp) {
+        // It is filled in where it stays. Building it elsewhere would read back bytes just written,
+        // and so wait for the transport's stores to reach the other core.
+        let went_first = self.frames.is_empty();
+        (self.frames).push_back(const { Outgoing::new(PackedBody::BLANK, Content::EMPTY, None) });
         self.transmitted += 1;
-        let frame = &mut self.frames[index];
-        (frame.body, frame.fate, frame.went_first) = (body, Fate::InFlight, index == 0);
-        frame
-    }
-
-    /// Undoes [`Outbound::push_in_flight`].
-    #[cold]
-    pub fn take_back(&mut self) -> Option<Outgoing> {
-        self.transmitted -= 1;
-        self.frames.pop_back()
+        if let Some(frame) = self.frames.back_mut() {
+            // There is nothing to drop.
+            std::mem::forget(std::mem::replace(&mut frame.content, content));
+            (frame.body, frame.crc, frame.stamp) = (body, Some(crc), stamp);
+            (frame.fate, frame.went_first) = (Fate::InFlight, went_first);
+        }
     }
 
     /// The first lost frame from `from` on.

@@ -43,6 +43,8 @@ pub(crate) struct Timer {
     pub strikes: u32,
     /// Damaged frames since the last good one or the last probe.
     pub damage_run: u32,
+    /// Whether the last STATUS that had a payload failed its CRC.
+    pub gaps_were_damaged: bool,
 }
 
 impl Timer {

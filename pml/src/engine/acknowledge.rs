@@ -84,6 +84,7 @@ impl<D: Datatype> Core<D> {
             if !self.read_control(payload, header.payload_crc, gaps.as_mut_bytes())? {
                 return Ok(false);
             }
+            channel.timer.gaps_were_damaged = false;
             seen = gaps.seen.map(u32::from);
         }
         let seen = &seen[..if gaps.is_some() { MAX_RAILS } else { 1 }];

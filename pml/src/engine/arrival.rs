@@ -63,17 +63,24 @@ impl<D: Datatype> Core<D> {
         }
     }
 
-    /// A STATUS is not resent, and its loss counts against no rail. So it is asked for again by
-    /// another rail, or one that damages every payload would hide all losses until the timer.
+    /// A STATUS is not resent, and its loss counts against no rail. So it is asked for again, and
+    /// if that fails too by another rail, or one that damages every payload would hide all losses
+    /// until the timer. Waking a rail that stands by for less would slow the one that works.
     #[cold]
     fn on_damaged_status(&mut self, channel: &mut Channel, rail: u8, probe: bool) {
         self.counters.mark(Recovery::DamagedStatus);
         self.journal.on_damaged_payload(channel.peer, rail, false);
         channel.timer.damage_run = channel.timer.damage_run.saturating_add(1);
         let prompt = channel.timer.damage_run < PROMPT_PROBES + MAX_RAILS as u32;
+        let again = std::mem::replace(&mut channel.timer.gaps_were_damaged, true);
         // A probe draws its answer and no more, so that damage never multiplies frames.
         if prompt && !probe && channel.has_unacknowledged() {
-            self.schedule_probes(channel, Rails::only(channel.endpoint.next_in_turn(rail)));
+            let rail = if again {
+                channel.endpoint.next_in_turn(rail)
+            } else {
+                rail
+            };
+            self.schedule_probes(channel, Rails::only(rail));
         }
     }
 
@@ -91,13 +98,13 @@ impl<D: Datatype> Core<D> {
         }
     }
 
+    /// Takes what every verified header says: its place on its rail, credit and an acknowledgement.
     #[inline(always)]
-    fn on_verified(
+    pub(super) fn on_header(
         &mut self,
         channel: &mut Channel,
         rail: u8,
-        header: Header,
-        payload: Payload<'_>,
+        header: &Header,
     ) -> Result<(), Cause> {
         channel.replies.last_heard_on = rail;
         if channel.endpoint.on_arrival(header.stamp) == Arrival::AfterGap {
@@ -110,8 +117,24 @@ impl<D: Datatype> Core<D> {
             channel.allowance.on_grant(header.credit)?;
             self.on_message_ack(channel, header.ack)?;
         }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn on_verified(
+        &mut self,
+        channel: &mut Channel,
+        rail: u8,
+        header: Header,
+        payload: Payload<'_>,
+    ) -> Result<(), Cause> {
+        self.on_header(channel, rail, &header)?;
         if !header.body.is_match() || channel.messages_in.place(header.sequence) != Place::Next {
-            return self.on_other(channel, rail, header, payload);
+            return if header.body.is_plain_data() {
+                self.on_streamed(channel, rail, header, payload)
+            } else {
+                self.on_other(channel, rail, header, payload)
+            };
         }
         let verdict = self.on_match(channel, header.body, header.payload_crc, payload)?;
         self.after_message(channel, verdict)?;
@@ -121,7 +144,7 @@ impl<D: Datatype> Core<D> {
 
     /// All but an eager message in its turn.
     #[inline(never)]
-    fn on_other(
+    pub(super) fn on_other(
         &mut self,
         channel: &mut Channel,
         rail: u8,
@@ -173,7 +196,7 @@ impl<D: Datatype> Core<D> {
     }
 
     #[inline(always)]
-    fn on_verdict(&mut self, channel: &mut Channel, body: PackedBody, verdict: Verdict) {
+    pub(super) fn on_verdict(&mut self, channel: &mut Channel, body: PackedBody, verdict: Verdict) {
         if verdict != Verdict::Taken {
             return self.on_not_taken(channel, verdict, body.is_resent());
         }

@@ -45,6 +45,7 @@ impl<D: Datatype> Core<D> {
             envelope,
             length,
             arrived: 0,
+            frontier: 0,
             takes_head_start: expected,
             copy_only,
             fetching: 0,
@@ -157,7 +158,9 @@ impl<D: Datatype> Core<D> {
         };
         let fits = (offset.checked_add(len as u64)).is_some_and(|end| end <= transfer.length);
         let follows = offset == transfer.arrived || !in_turn && offset > transfer.arrived;
-        if len == 0 || !fits || !follows || self.overlaps_parked(channel, send, offset, len) {
+        let overlaps =
+            || offset < transfer.frontier && self.overlaps_parked(channel, send, offset, len);
+        if len == 0 || !fits || !follows || overlaps() {
             return Err(Violation::BadOffset);
         }
         let needs_turn = || {
@@ -207,6 +210,7 @@ impl<D: Datatype> Core<D> {
         else {
             return false;
         };
+        transfer.frontier = transfer.frontier.max(offset + payload.len() as u64);
         if spoiled {
             transfer.fault.get_or_insert(Fault::BufferChanged);
         }
@@ -260,6 +264,15 @@ impl<D: Datatype> Core<D> {
 
     /// Takes the parked fragments whose turn has come. Returns whether there were any.
     pub(super) fn drain_bulk(&mut self, channel: &mut Channel) -> Result<bool, Cause> {
+        let any = self.drain_bulk_quietly(channel)?;
+        if any {
+            self.schedule_status(channel);
+        }
+        Ok(any)
+    }
+
+    /// Likewise, and tells the sender only if a message is complete.
+    pub(super) fn drain_bulk_quietly(&mut self, channel: &mut Channel) -> Result<bool, Cause> {
         let mut any = false;
         while let Some(next) = channel.bulk_in.peek() {
             let course = match next {
@@ -288,13 +301,12 @@ impl<D: Datatype> Core<D> {
                 None => break,
             };
             self.pass(channel, parked)?;
-            self.schedule_status(channel);
             any = true;
         }
         Ok(any)
     }
 
-    fn finish_transfer(&mut self, channel: &Channel, send: Handle) {
+    pub(super) fn finish_transfer(&mut self, channel: &Channel, send: Handle) {
         let Some(transfer) = self.transfers.remove(&(channel.peer, send)) else {
             return;
         };

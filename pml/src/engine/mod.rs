@@ -1,19 +1,23 @@
 //! The engine: one process's end of every channel.
 //!
-//! A message goes through `send`, `transmit`, then at its receiver `arrival`, `bulk` and
-//! `receive`, and back through `acknowledge`. `rdma` moves fragments without frames.
+//! A message goes through `eager` or `send`, `transmit`, then at its receiver `arrival`, `bulk` and
+//! `receive`, and back through `acknowledge`. `rdma` moves fragments without frames, and `express`
+//! and `stream` are the short ways for a small receive and for fragments when all goes well.
 //! `timers` and `teardown` handle what goes wrong.
 
 mod acknowledge;
 mod arrival;
 mod bulk;
 mod dump;
+mod eager;
+mod express;
 mod inspect;
 mod peers;
 mod rdma;
 mod receive;
 mod segments;
 mod send;
+mod stream;
 mod teardown;
 mod timers;
 mod transmit;

@@ -15,7 +15,7 @@ use zerocopy::IntoBytes;
 
 use super::arrival::Verdict;
 use super::{Core, Engine};
-use crate::channel::{Channel, Content, INLINE, Lane, Outgoing, Parked};
+use crate::channel::{Channel, Content, Lane, Outgoing, Parked};
 use crate::wire::{Body, Header, Offer, PackedBody, PutOutcome, Target, WINDOW};
 use crate::{Cause, Datatype, ReceiveBuffer, Recovery, SendBuffer, Violation};
 
@@ -216,6 +216,7 @@ impl<D: Datatype> Core<D> {
             return Ok(Verdict::Refused);
         };
         transfer.fetching += 1;
+        transfer.frontier = transfer.frontier.max(offset + len as u64);
         channel.bulk_in.keep(distance, Parked::Fetching(handle));
         self.adopt(channel, handle);
         Ok(Verdict::Taken)
@@ -399,13 +400,12 @@ impl<D: Datatype> Core<D> {
             let (from, token) = (offer.source.remote(), handle.to_bits());
             return bml.get(&channel.endpoint, rail, room, registered, from, token);
         }
-        let mut payload = [0; INLINE];
-        payload.copy_from_slice(Target::from(registered.remote(room.as_mut_ptr())).as_bytes());
+        let target = Target::from(registered.remote(room.as_mut_ptr()));
         let body = Body::Put {
             sequence,
             rail: offered_on,
         };
-        let content = Content::Inline(payload, INLINE as u8);
+        let content = Content::inline(target.as_bytes().into());
         self.queue(channel, Outgoing::new(body.pack(), content, None));
         Ok(())
     }
@@ -480,9 +480,19 @@ impl<D: Datatype> Core<D> {
                     let (peer, rail) = (channel.peer, fragment.rail);
                     (self.journal).on_bad_transfer(peer, rail, fragment.sequence, data.is_resent());
                 }
+                // The sender hears at once of trouble, and else several times a window.
+                channel.rdma.unreported += offer.length.get() as usize;
+                let routine = placed.is_some()
+                    && !data.is_resent()
+                    && channel.rdma.unreported < channel.endpoint.window() / 4;
                 channel.bulk_in.replace(fragment.sequence, placed);
-                self.schedule_status(channel);
-                self.drain_bulk(channel)?;
+                channel.replies.bulk_owed = true;
+                self.schedule_ticks(channel);
+                self.drain_bulk_quietly(channel)?;
+                if !routine || channel.rdma.fragments == 0 {
+                    channel.rdma.unreported = 0;
+                    self.schedule_status(channel);
+                }
             }
         }
         Ok(())

@@ -1,8 +1,8 @@
-//! Starting sends: eagerly, or by announcing them and cutting them into fragments.
+//! Sends that need a request: they wait their turn, then go eagerly or are announced and cut up.
 
 use intact_bml::{Bml, is_after};
 use intact_btl::Transport;
-use intact_mem::{Fragment, Handle, Sink, Source};
+use intact_mem::{Fragment, Handle};
 use zerocopy::IntoBytes;
 
 use super::{Core, Direction, Engine};
@@ -19,7 +19,7 @@ use crate::{
 pub(super) const MAX_BACKLOG: usize = 1 << 14;
 
 #[inline(always)]
-fn eager_body(to: &Envelope) -> PackedBody {
+pub(super) fn eager_body(to: &Envelope) -> PackedBody {
     Body::Match {
         context: to.context,
         source: to.source,
@@ -29,62 +29,6 @@ fn eager_body(to: &Envelope) -> PackedBody {
 }
 
 impl<T: Transport, D: Datatype> Engine<T, D> {
-    /// Sends `bytes` eagerly, with no request, if that can be done at once. Returns whether it was.
-    #[inline(always)]
-    pub fn send_now(&mut self, to: &Envelope, bytes: Source<'_>) -> bool {
-        // Knowing that the message is short lets the compiler drop half of the path.
-        if bytes.len() <= INLINE {
-            self.send_eagerly(to, bytes)
-        } else {
-            self.send_longer(*to, bytes)
-        }
-    }
-
-    #[inline(never)]
-    fn send_longer(&mut self, to: Envelope, bytes: Source<'_>) -> bool {
-        self.send_eagerly(&to, bytes)
-    }
-
-    #[inline(always)]
-    fn send_eagerly(&mut self, to: &Envelope, bytes: Source<'_>) -> bool {
-        let Self { bml, peers, core } = self;
-        if let Some(channel) = peers.channel(to.peer) {
-            if bytes.len() >= channel.eager_below {
-                return false;
-            }
-            if core.may_send_now(channel, bytes.len())
-                && channel.messages_out.is_clear(core.config.window)
-                && core.transmit_eager(bml, channel, to, bytes)
-            {
-                return true;
-            }
-        }
-        self.send_after_progress(*to, bytes)
-    }
-
-    /// A program that only sends must still read its acknowledgements some time.
-    #[inline(never)]
-    fn send_after_progress(&mut self, to: Envelope, bytes: Source<'_>) -> bool {
-        let to = &to;
-        self.progress();
-        let Self { bml, peers, core } = self;
-        let Ok(channel) = peers.open(to.peer, bml, core) else {
-            return false;
-        };
-        if bytes.len() >= channel.eager_below || !core.may_send_now(channel, bytes.len()) {
-            return false;
-        }
-        if !(channel.messages_out.is_clear(core.config.window)
-            && core.transmit_eager(bml, channel, to, bytes))
-        {
-            core.counters.mark(Recovery::Backlogged);
-            let mut content = core.content_for(channel, bytes.len());
-            let crc = bytes.copy_in(&core.checksum, room_of(&mut content).into());
-            core.queue_eager(channel, to, content, crc);
-        }
-        true
-    }
-
     /// Starts a send. `cookie` comes back in its completion.
     pub fn send(
         &mut self,
@@ -129,9 +73,9 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
 }
 
 #[inline(always)]
-fn room_of(content: &mut Content) -> &mut [u8] {
+pub(super) fn room_of(content: &mut Content) -> &mut [u8] {
     match content {
-        Content::Inline(bytes, len) => &mut bytes[..usize::from(*len).min(INLINE)],
+        Content::Inline(words, len) => &mut words.as_mut_bytes()[..usize::from(*len).min(INLINE)],
         Content::Kept(fragment) => fragment,
         Content::User(_) | Content::UserBlocks(_) => &mut [],
     }
@@ -139,14 +83,7 @@ fn room_of(content: &mut Content) -> &mut [u8] {
 
 impl<D: Datatype> Core<D> {
     #[inline(always)]
-    fn may_send_now(&self, channel: &Channel, len: usize) -> bool {
-        channel.waiting.is_empty()
-            && channel.allowance.covers(cost(len))
-            && self.has_room_for_eager(channel, len)
-    }
-
-    #[inline(always)]
-    fn has_room_for_eager(&self, channel: &Channel, len: usize) -> bool {
+    pub(super) fn has_room_for_eager(&self, channel: &Channel, len: usize) -> bool {
         channel.messages_out.len() < MAX_BACKLOG
             && (len <= INLINE || self.has_room_for_copy(channel, len))
     }
@@ -159,15 +96,15 @@ impl<D: Datatype> Core<D> {
 
     /// Room for a private copy of `len` bytes.
     #[inline(always)]
-    fn content_for(&mut self, channel: &mut Channel, len: usize) -> Content {
+    pub(super) fn content_for(&mut self, channel: &mut Channel, len: usize) -> Content {
         if len <= INLINE {
-            return Content::Inline([0; INLINE], len as u8);
+            return Content::Inline([0; 2], len as u8);
         }
         Content::Kept(self.take_copy(channel, len))
     }
 
     #[inline(always)]
-    fn take_copy(&mut self, channel: &mut Channel, len: usize) -> Fragment {
+    pub(super) fn take_copy(&mut self, channel: &mut Channel, len: usize) -> Fragment {
         let fragment = self.copy_pool.take(len);
         channel.copied_bytes += fragment.footprint();
         fragment
@@ -181,56 +118,6 @@ impl<D: Datatype> Core<D> {
         }
     }
 
-    /// The fast path: one pass fills the transport's buffer and the copy for resends, and folds
-    /// the CRC. The lane must be clear.
-    #[inline(always)]
-    fn transmit_eager<T: Transport>(
-        &mut self,
-        bml: &mut Bml<T>,
-        channel: &mut Channel,
-        to: &Envelope,
-        bytes: Source<'_>,
-    ) -> bool {
-        let len = bytes.len();
-        let copy = (len > INLINE).then(|| self.take_copy(channel, len));
-        let wants_ack = self.wants_ack(channel.messages_out.len(), copy.as_ref());
-        let body = eager_body(to).wanting_ack(wants_ack);
-        let sequence = channel.messages_out.next_sequence();
-        let letterhead = channel.letterhead();
-        let rail = channel.endpoint.quickest();
-        // The record is filled in where it stays. Moving it afterwards would read bytes just
-        // written, and so wait for the transport's stores to reach the other core.
-        let frame = channel.messages_out.push_in_flight(body);
-        match copy {
-            Some(copy) => frame.content = Content::Kept(copy),
-            None => frame.content.set_inline_len(len),
-        }
-        let checksum = &self.checksum;
-        let sent = bml.send(
-            &mut channel.endpoint,
-            rail,
-            len,
-            #[inline(always)]
-            move |room, stamp| {
-                let kept = Sink::from(room_of(&mut frame.content));
-                let crc = bytes.copy_in_twice(checksum, room, kept);
-                (frame.crc, frame.stamp) = (Some(crc), stamp);
-                letterhead.seal(sequence, body, stamp, crc, len)
-            },
-        );
-        if sent.is_err() {
-            if let Some(frame) = channel.messages_out.take_back() {
-                self.release_content(channel, frame.content);
-            }
-            return false;
-        }
-        channel.on_frame_left();
-        channel.allowance.spend(cost(len));
-        self.counters.sent_bytes += len as u64;
-        self.schedule_ticks(channel);
-        true
-    }
-
     /// A sender that may soon have to wait, for the window or the pool, asks at once.
     #[inline(always)]
     pub(super) fn wants_ack(&self, frames_before: usize, copy: Option<&Fragment>) -> bool {
@@ -238,7 +125,13 @@ impl<D: Datatype> Core<D> {
             || copy.is_some_and(|copy| !self.copy_pool.has_room(0, copy.len()))
     }
 
-    fn queue_eager(&mut self, channel: &mut Channel, to: &Envelope, content: Content, crc: u32) {
+    pub(super) fn queue_eager(
+        &mut self,
+        channel: &mut Channel,
+        to: &Envelope,
+        content: Content,
+        crc: u32,
+    ) {
         let len = content.len();
         channel.allowance.spend(cost(len));
         self.counters.sent_bytes += len as u64;
@@ -320,14 +213,12 @@ impl<D: Datatype> Core<D> {
             length: send.buffer.len().into(),
             send: handle.to_bits().into(),
         };
-        let mut payload = [0; INLINE];
-        payload.copy_from_slice(announcement.as_bytes());
         let body = Body::Rndv {
             context: send.envelope.context,
             source: send.envelope.source,
             tag: send.envelope.tag,
         };
-        let content = Content::Inline(payload, INLINE as u8);
+        let content = Content::inline(announcement.as_bytes().into());
         let sequence = self.queue(channel, Outgoing::new(body.pack(), content, None));
         // A head start is wasted on a peer that posts its receives late.
         let tuning = channel.endpoint.tuning(channel.endpoint.quickest());
@@ -440,24 +331,12 @@ impl<D: Datatype> Core<D> {
             },
         };
         let send = &mut self.sends[handle];
-        let body = Body::Data {
-            send: handle,
-            offset,
-            after: match send.stage {
-                SendStage::Announced { sequence, .. } => Some(sequence),
-                _ => None,
-            },
-            spoiled: send.fault.is_some(),
-        };
-        let len = content.len();
-        send.next += len as u64;
-        send.unacknowledged += 1;
-        if !send.has_bytes_to_send() {
-            send.streaming = false;
+        let (body, len) = (send.next_body(handle), content.len());
+        if !send.on_cut(len) {
             channel.streaming.pop_front();
         }
         channel.bulk_bytes += len;
-        (channel.bulk_out).push(Outgoing::new(body.pack(), content, None));
+        (channel.bulk_out).push(Outgoing::new(body, content, None));
         self.schedule_ticks(channel);
         true
     }

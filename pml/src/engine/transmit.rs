@@ -11,7 +11,7 @@ use crate::wire::Body;
 use crate::{Cause, Datatype, Limit, Recovery};
 
 /// Bulk bytes sent to one peer between polls, so that traffic the other way keeps moving.
-const BURST: usize = 128 << 10;
+pub(super) const BURST: usize = 128 << 10;
 
 /// How many bytes a packed one counts for, towards a burst and an acknowledgement.
 const PACKED_WEIGHT: usize = 8;
@@ -155,6 +155,13 @@ impl<D: Datatype> Core<D> {
         let mut burst = 0;
         while burst < BURST {
             if channel.bulk_out.is_clear(self.config.window) && channel.bulk_bytes < window {
+                let before = burst;
+                let streamed = self.stream(bml, channel, window, &mut burst);
+                *moved |= burst > before;
+                streamed?;
+                if burst > before {
+                    continue;
+                }
                 self.cut_fragment(channel);
             }
             let Some(index) = channel.bulk_out.next_unsent(self.config.window) else {
@@ -162,22 +169,18 @@ impl<D: Datatype> Core<D> {
             };
             let frame = channel.bulk_out.frame(index);
             let len = frame.content.len();
-            // Each rail's speed is measured by these acknowledgements, so they come often.
-            // Packed copies are freed by them, and the sooner, the fewer fill the cache.
+            // Packed copies are freed by acknowledgements, and the sooner, the fewer fill the cache.
             let weight = if frame.content.kept().is_some() {
                 PACKED_WEIGHT * len
             } else {
                 len
             };
-            let wants_ack = channel.bytes_since_ack_wanted + weight >= window / 8;
+            let wants_ack = channel.is_ack_due(weight, window);
+            let frame = channel.bulk_out.frame(index);
             frame.body = frame.body.wanting_ack(wants_ack);
             let rail = channel.endpoint.soonest(rails, len);
             self.transmit(bml, channel, Lane::Bulk, index, rail)?;
-            channel.bytes_since_ack_wanted = if wants_ack {
-                0
-            } else {
-                channel.bytes_since_ack_wanted + weight
-            };
+            channel.on_weighed(weight, wants_ack);
             burst += weight;
             *moved = true;
         }
