@@ -274,7 +274,7 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
                 for word in turn * words_per_turn..(turn + 1) * words_per_turn {
                     for (stride, state) in strides.iter().zip(&mut states) {
                         let word = stride.stable.cast::<u64>().add(word);
-                        *state = scalar::crc32_u64(*state, word.read_unaligned());
+                        *state = in_turn(_mm_crc32_u64(*state, word.read_unaligned()));
                     }
                 }
             }
@@ -307,6 +307,14 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
             vector.xor(V::from_state(state as u32))
         }
     }
+}
+
+/// Keeps the instruction that gives `state` in its place among the multiplies.
+#[inline(always)]
+fn in_turn(mut state: u64) -> u64 {
+    // SAFETY: the assembly is empty.
+    unsafe { asm!("/* {} */", inout(reg) state, options(nomem, nostack, preserves_flags)) };
+    state
 }
 
 /// What remains of a pass.

@@ -11,7 +11,8 @@ use super::polynomial::FoldKeys;
 /// multiply instructions of this width.
 pub(super) trait Vector: Copy {
     /// The same value, which the compiler can no longer trace to the memory that it came from. Its
-    /// uses then share one load, and agree even if that memory changes.
+    /// uses then share one load, and agree even if that memory changes. It also keeps the instruction
+    /// that gives the value in its place among others so marked.
     unsafe fn detach(self) -> Self;
     /// `state` in the first four bytes, and zeros after.
     unsafe fn from_state(state: u32) -> Self;
@@ -54,9 +55,7 @@ impl Vector for __m128i {
     #[inline]
     unsafe fn detach(mut self) -> Self {
         // SAFETY: the assembly is empty.
-        unsafe {
-            asm!("/* {} */", inout(xmm_reg) self, options(pure, nomem, nostack, preserves_flags))
-        };
+        unsafe { asm!("/* {} */", inout(xmm_reg) self, options(nomem, nostack, preserves_flags)) };
         self
     }
 
@@ -100,9 +99,7 @@ impl Vector for __m256i {
     #[target_feature(enable = "avx")]
     unsafe fn detach(mut self) -> Self {
         // SAFETY: the assembly is empty.
-        unsafe {
-            asm!("/* {} */", inout(ymm_reg) self, options(pure, nomem, nostack, preserves_flags))
-        };
+        unsafe { asm!("/* {} */", inout(ymm_reg) self, options(nomem, nostack, preserves_flags)) };
         self
     }
 
@@ -151,9 +148,7 @@ impl Vector for __m512i {
     #[target_feature(enable = "avx512f")]
     unsafe fn detach(mut self) -> Self {
         // SAFETY: the assembly is empty.
-        unsafe {
-            asm!("/* {} */", inout(zmm_reg) self, options(pure, nomem, nostack, preserves_flags))
-        };
+        unsafe { asm!("/* {} */", inout(zmm_reg) self, options(nomem, nostack, preserves_flags)) };
         self
     }
 
