@@ -23,7 +23,7 @@ const GRACE: Duration = Duration::from_millis(10);
 /// The sleep while frames are coming and going.
 const BUSY_SLEEP: Duration = Duration::from_millis(1);
 /// The sleep while nothing is outstanding. Each wake-up takes the core from the computation.
-const IDLE_SLEEP: Duration = Duration::from_millis(40);
+const IDLE_SLEEP: Duration = Duration::from_millis(80);
 
 /// Stops the thread when dropped.
 #[derive(Debug)]
