@@ -1,0 +1,186 @@
+//! A receive with no request, over real shared memory whose frames are damaged, lost, repeated and
+//! reordered. Two engines take turns on one thread, so a message is always there to be looked at.
+#![allow(unsafe_code)]
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use intact_btl::{Faulty, Identity, PeerId};
+use intact_btl_sm::SharedMemory;
+use intact_mem::Sink;
+use intact_pml::{Config, Envelope, Pattern, ReceiveBuffer, Recovery, Started, Status};
+
+type Engine = intact_pml::Engine<Faulty<SharedMemory>, Infallible>;
+
+const UNTOUCHED: u8 = 0xee;
+const PEER: PeerId = PeerId(0);
+
+struct Pair {
+    sender: Engine,
+    receiver: Engine,
+    now: Duration,
+    taken_at_once: usize,
+}
+
+impl Pair {
+    fn new(faults: Option<&str>) -> Self {
+        let [mut sender, mut receiver] = [0, 1].map(|rank| {
+            let plan = faults.map(|faults| faults.parse().unwrap());
+            let transport = Faulty::new(SharedMemory::new().unwrap(), plan);
+            let identity = Identity {
+                job: 0,
+                rank,
+                host: "here".into(),
+            };
+            Engine::new(
+                Config::default(),
+                identity,
+                77 + u64::from(rank),
+                vec![transport],
+            )
+        });
+        sender.add_peer(&receiver.card().encode()).unwrap();
+        receiver.add_peer(&sender.card().encode()).unwrap();
+        sender.connect(PEER).unwrap();
+        receiver.connect(PEER).unwrap();
+        let mut pair = Self {
+            sender,
+            receiver,
+            now: Duration::ZERO,
+            taken_at_once: 0,
+        };
+        (0..10).for_each(|_| pair.step());
+        pair
+    }
+
+    fn step(&mut self) {
+        self.now += Duration::from_micros(50);
+        assert!(self.now < Duration::from_secs(60), "nothing came");
+        for engine in [&mut self.sender, &mut self.receiver] {
+            engine.tick(self.now);
+            engine.progress();
+        }
+    }
+
+    fn send(&mut self, context: u32, tag: i32, bytes: &[u8]) {
+        let to = Envelope {
+            peer: PEER,
+            context,
+            tag,
+            source: 5,
+        };
+        while !self.sender.send_now(&to, bytes.into()) {
+            self.step();
+        }
+    }
+
+    fn look(&mut self, tag: Option<i32>, room: &mut [u8]) -> Option<Status> {
+        self.receiver.receive_now(&pattern(tag), room.into(), 1)
+    }
+
+    /// As `MPI_Recv` does it.
+    fn receive(&mut self, tag: Option<i32>, room: &mut [u8]) -> Status {
+        if let Some(status) = self.look(tag, room) {
+            self.taken_at_once += 1;
+            return status;
+        }
+        // SAFETY: the borrow lasts until the completion.
+        let room = unsafe { Sink::from_raw(room.as_mut_ptr(), room.len()) };
+        let done = match self
+            .receiver
+            .receive(&pattern(tag), ReceiveBuffer::Contiguous(room), 0)
+        {
+            Started::Done(done) => done,
+            Started::Pending(_) => loop {
+                self.step();
+                if let Some(done) = self.receiver.next_completion() {
+                    break done;
+                }
+            },
+        };
+        done.result.unwrap();
+        done.status
+    }
+}
+
+fn pattern(tag: Option<i32>) -> Pattern {
+    Pattern {
+        context: 1,
+        peer: Some(PEER),
+        tag,
+    }
+}
+
+#[test]
+fn every_message_arrives_once_in_order_and_whole() {
+    let mut pair = Pair::new(Some(
+        "corrupt=0.1,drop=0.03,duplicate=0.05,reorder=0.05,seed=1",
+    ));
+    let mut random = fastrand::Rng::with_seed(1);
+    for round in 0..3000 {
+        let messages = [(); 2].map(|()| {
+            let mut message = vec![0; random.choice([0, 3, 8, 16, 17, 300, 5000]).unwrap()];
+            random.fill(&mut message);
+            pair.send(1, round, &message);
+            message
+        });
+        for message in messages {
+            let mut room = [UNTOUCHED; 5001];
+            let status = pair.receive(random.bool().then_some(round), &mut room);
+            assert_eq!((status.source, status.tag), (5, round));
+            let (received, rest) = room.split_at(status.length as usize);
+            assert_eq!(received, message);
+            assert!(rest.iter().all(|&byte| byte == UNTOUCHED));
+        }
+    }
+    assert!(pair.taken_at_once > 1000, "only {}", pair.taken_at_once);
+    for recovery in [
+        Recovery::Bound,
+        Recovery::DamagedHeader,
+        Recovery::Duplicate,
+        Recovery::Held,
+    ] {
+        assert!(
+            pair.receiver.counters().count(recovery) > 10,
+            "{recovery:?}"
+        );
+    }
+}
+
+#[test]
+fn a_message_that_does_not_match_or_fit_is_left_alone() {
+    for (context, tag, wanted, capacity, taken) in [
+        (1, 7, Some(7), 4, true),
+        (1, 7, None, 4, true),
+        (1, -7, Some(-7), 4, true),
+        (1, -7, None, 4, false),
+        (1, 7, Some(8), 4, false),
+        (2, 7, Some(7), 4, false),
+        (1, 7, Some(7), 3, false),
+    ] {
+        let mut pair = Pair::new(None);
+        pair.send(context, tag, b"abcd");
+        let mut room = vec![UNTOUCHED; capacity];
+        assert_eq!(pair.look(wanted, &mut room).is_some(), taken);
+        assert_eq!(room.iter().all(|&byte| byte == UNTOUCHED), !taken);
+        pair.step();
+        assert_eq!(
+            pair.receiver.usage().unexpected_messages,
+            usize::from(!taken)
+        );
+    }
+}
+
+#[test]
+fn an_earlier_message_is_not_overtaken() {
+    let mut pair = Pair::new(None);
+    pair.send(1, 7, b"1");
+    pair.step();
+    pair.send(1, 7, b"2");
+    let mut room = [0];
+    for expected in [b"1", b"2"] {
+        pair.receive(Some(7), &mut room);
+        assert_eq!(&room, expected);
+    }
+    assert_eq!(pair.taken_at_once, 1);
+}
