@@ -21,8 +21,8 @@ static int find_message(int rank, int tag, ompi_communicator_t *comm, enum patie
         opal_progress();
         code = intact_probe(engine, &from, found, handle);
     }
-    for (unsigned spins = 0; code == INTACT_PENDING && patience == UNTIL_FOUND;) {
-        progress_while_blocked(&spins);
+    while (code == INTACT_PENDING && patience == UNTIL_FOUND) {
+        progress_while_blocked();
         code = intact_probe(engine, &from, found, handle);
     }
     *matched = code == INTACT_OK;

@@ -47,9 +47,14 @@ int pml_progress(void)
     return (int)count + busy;
 }
 
-void progress_while_blocked(unsigned *spins)
+void progress_while_blocked(void)
 {
-    if (OPAL_UNLIKELY(opal_progress_yield_when_idle || ++*spins % SPINS_PER_FULL_PROGRESS == 0)) {
+    /* It runs on from call to call, or many short waits would never reach it. Threads may lose
+     * each other's counts, which does no harm. */
+    static unsigned spins;
+    unsigned count = __atomic_load_n(&spins, __ATOMIC_RELAXED) + 1;
+    __atomic_store_n(&spins, count, __ATOMIC_RELAXED);
+    if (OPAL_UNLIKELY(opal_progress_yield_when_idle || count % SPINS_PER_FULL_PROGRESS == 0)) {
         opal_progress();
     } else {
         pml_progress();

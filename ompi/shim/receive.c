@@ -157,8 +157,8 @@ int pml_imrecv(void *address, size_t count, ompi_datatype_t *type, ompi_message_
     complete_unless_pending(request, code, &done);
     /* ob1 finishes a message from this process at once, and programs have come to lean on that. */
     if (rank == comm->c_my_rank && !OMPI_COMM_IS_INTER(comm)) {
-        for (unsigned spins = 0; !REQUEST_COMPLETE(&request->super);) {
-            progress_while_blocked(&spins);
+        while (!REQUEST_COMPLETE(&request->super)) {
+            progress_while_blocked();
         }
     }
     OBJ_RELEASE(comm);

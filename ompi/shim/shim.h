@@ -206,7 +206,7 @@ struct waiter {
 };
 
 int pml_progress(void);
-void progress_while_blocked(unsigned *spins);
+void progress_while_blocked(void);
 
 ALWAYS_INLINE void *waiter_arm(struct waiter *waiter)
 {
@@ -218,9 +218,8 @@ ALWAYS_INLINE void *waiter_arm(struct waiter *waiter)
 /* Returns the operation's engine code. */
 ALWAYS_INLINE int waiter_wait(struct waiter *waiter)
 {
-    unsigned spins = 0;
     do {
-        progress_while_blocked(&spins);
+        progress_while_blocked();
     } while (!__atomic_load_n(&waiter->done, __ATOMIC_ACQUIRE));
     return waiter->result.code;
 }
