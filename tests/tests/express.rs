@@ -135,7 +135,7 @@ fn every_message_arrives_once_in_order_and_whole() {
     }
     assert!(pair.taken_at_once > 1000, "only {}", pair.taken_at_once);
     for recovery in [
-        Recovery::Bound,
+        Recovery::DamagedPayload,
         Recovery::DamagedHeader,
         Recovery::Duplicate,
         Recovery::Held,
@@ -168,6 +168,17 @@ fn a_message_that_does_not_match_or_fit_is_left_alone() {
             pair.receiver.usage().unexpected_messages,
             usize::from(!taken)
         );
+    }
+}
+
+#[test]
+fn damage_is_counted_by_the_look_that_finds_it() {
+    for len in [0, 5000] {
+        let mut pair = Pair::new(Some("corrupt=1,seed=1"));
+        let before = pair.receiver.counters().damaged();
+        pair.send(1, 7, &vec![1; len]);
+        assert_eq!(pair.look(Some(7), &mut vec![0; len]), None);
+        assert_eq!(pair.receiver.counters().damaged(), before + 1);
     }
 }
 

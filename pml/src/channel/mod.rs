@@ -43,7 +43,8 @@ pub(crate) struct Held {
 /// A receive, and the message whose resend it waits for.
 #[derive(Debug)]
 pub(crate) struct Bound {
-    pub receive: Handle,
+    /// `None` if it had yet to be posted.
+    pub receive: Option<Handle>,
     pub envelope: Envelope,
     pub len: usize,
 }

@@ -54,7 +54,7 @@ impl<D: Datatype> Core<D> {
 
     /// Nothing says what the frame was. The answer to a probe shows the gap that it left.
     #[cold]
-    fn on_unreadable(&mut self, channel: &mut Channel, rail: u8) {
+    pub(super) fn on_unreadable(&mut self, channel: &mut Channel, rail: u8) {
         self.counters.mark(Recovery::DamagedHeader);
         self.journal.on_damaged_header(channel.peer, rail);
         channel.timer.damage_run = channel.timer.damage_run.saturating_add(1);
@@ -361,7 +361,7 @@ impl<D: Datatype> Core<D> {
         let matched = match &channel.bound {
             None => self.take_posted(&envelope),
             Some(bound) if (bound.envelope, bound.len) == (envelope, len) => {
-                channel.bound.take().map(|bound| bound.receive)
+                self.unbind(channel, &envelope)
             }
             Some(_) => return Err(Violation::Malformed.into()),
         };
@@ -392,6 +392,11 @@ impl<D: Datatype> Core<D> {
         Some(self.receives.handle_at(index))
     }
 
+    #[cold]
+    fn unbind(&mut self, channel: &mut Channel, resent: &Envelope) -> Option<Handle> {
+        (channel.bound.take()?.receive).or_else(|| self.take_posted(resent))
+    }
+
     /// The receive's buffer may hold the damaged bytes, so only the resend can end it.
     #[cold]
     fn bind(
@@ -404,7 +409,7 @@ impl<D: Datatype> Core<D> {
         self.counters.mark(Recovery::Bound);
         self.receives[receive].stage = ReceiveStage::Matched(channel.peer);
         channel.bound = Some(Bound {
-            receive,
+            receive: Some(receive),
             envelope,
             len,
         });

@@ -1,17 +1,25 @@
 //! A blocking receive with no request: a small message goes from its transport to its buffer, and
 //! touches no queue on the way.
 //!
-//! This takes only the plainest case. Any other frame, a damaged one too, stays where it is for
-//! `arrival`, which alone knows what to do about it.
+//! This takes only the plainest case. Any other frame stays where it is for `arrival`, unless it has
+//! failed its CRC here: read again it might pass, and the fault would go unreported.
 
 use intact_btl::{Frame, HEADER_BYTES, Transport};
 use intact_mem::Sink;
 
 use super::arrival::Verdict;
 use super::{Core, Engine};
-use crate::channel::Channel;
+use crate::channel::{Bound, Channel};
 use crate::credit::cost;
 use crate::{Datatype, Pattern, Status};
+
+/// What became of the frame that was looked at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Look {
+    Left,
+    Damaged,
+    Received(Status),
+}
 
 impl<T: Transport, D: Datatype> Engine<T, D> {
     /// Receives the next message from one peer if it matches, fits, and is there within `looks`.
@@ -27,7 +35,9 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
     ) -> Option<Status> {
         let Self { bml, peers, core } = self;
         let channel = peers.channel(from.peer?)?;
-        let in_step = channel.ended.is_none() && !channel.messages_in.has_waiting();
+        let in_step = channel.ended.is_none()
+            && channel.bound.is_none()
+            && !channel.messages_in.has_waiting();
         if !(in_step && core.is_idle()) {
             return None;
         }
@@ -37,8 +47,11 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             looks,
             #[inline(always)]
             |frame| {
-                received = core.take_if_plain(channel, from, room.part(0, usize::MAX), frame);
-                received.is_some()
+                let look = core.take_if_plain(channel, from, room.part(0, usize::MAX), frame);
+                if let Look::Received(status) = look {
+                    received = Some(status);
+                }
+                look != Look::Left
             },
         );
         if taken && !self.core.to_flush.is_empty() {
@@ -66,9 +79,13 @@ impl<D: Datatype> Core<D> {
         from: &Pattern,
         room: Sink<'_>,
         frame: Frame<'_>,
-    ) -> Option<Status> {
+    ) -> Look {
         let (rail, len) = (frame.rail.index, frame.payload.len());
-        let header = channel.incoming_seal.open(frame.header, len)?;
+        let Some(header) = channel.incoming_seal.open(frame.header, len) else {
+            channel.endpoint.on_received(rail, HEADER_BYTES + len);
+            self.on_unreadable(channel, rail);
+            return Look::Damaged;
+        };
         let message = header.body.envelope(channel.peer);
         let plain = header.body.is_match()
             && header.sequence == channel.messages_in.next()
@@ -76,21 +93,32 @@ impl<D: Datatype> Core<D> {
             && from.tag.map_or(message.tag >= 0, |tag| tag == message.tag)
             && len <= room.len()
             && channel.grant.covers(cost(len));
-        if !plain || frame.payload.land(&self.checksum, room) != header.payload_crc {
-            return None;
+        if !plain {
+            return Look::Left;
         }
         channel.endpoint.on_received(rail, HEADER_BYTES + len);
-        channel.messages_in.advance();
-        channel.grant.on_delivered(cost(len), &mut self.budget);
-        self.counters.verified_bytes += len as u64;
+        let (verdict, look) = if frame.payload.land(&self.checksum, room) == header.payload_crc {
+            channel.messages_in.advance();
+            channel.grant.on_delivered(cost(len), &mut self.budget);
+            self.counters.verified_bytes += len as u64;
+            let status = Status {
+                source: message.source,
+                tag: message.tag,
+                length: len as u64,
+            };
+            (Verdict::Taken, Look::Received(status))
+        } else {
+            channel.bound = Some(Bound {
+                receive: None,
+                envelope: message,
+                len,
+            });
+            (Verdict::Damaged, Look::Damaged)
+        };
         match self.on_header(channel, rail, &header) {
-            Ok(()) => self.on_verdict(channel, header.body, Verdict::Taken),
+            Ok(()) => self.on_verdict(channel, header.body, verdict),
             Err(cause) => self.end(channel, cause),
         }
-        Some(Status {
-            source: message.source,
-            tag: message.tag,
-            length: len as u64,
-        })
+        look
     }
 }
