@@ -28,6 +28,8 @@ pub struct Address {
     /// `None` on a kernel that has only one.
     net_namespace: Option<FileId>,
     pid_namespace: FileId,
+    /// Root could attach to another user's segment, but not be attached to.
+    user: u32,
     pub pid: u32,
     /// Tells the process from a later one with its ID.
     start_time: u64,
@@ -44,6 +46,7 @@ impl Address {
             host_name: fs::read("/proc/sys/kernel/hostname")?,
             net_namespace: fs::metadata("/proc/self/ns/net").ok().as_ref().map(file_id),
             pid_namespace: file_id(&fs::metadata("/proc/self/ns/pid")?),
+            user: rustix::process::geteuid().as_raw(),
             pid,
             start_time: start_time(pid)?.unwrap_or(0),
             fd: segment.as_raw_fd().cast_unsigned(),
@@ -70,6 +73,7 @@ impl Address {
             && self.host_name == other.host_name
             && self.net_namespace == other.net_namespace
             && self.pid_namespace == other.pid_namespace
+            && self.user == other.user
     }
 
     pub fn names(&self, file: &File) -> io::Result<bool> {
@@ -175,11 +179,14 @@ mod tests {
     use crate::segment::Segment;
 
     #[test]
-    fn another_host_name_or_network_is_not_near() {
-        let [own, mut renamed, mut rewired] = [(); 3].map(|()| Segment::new().unwrap().address);
+    fn another_host_name_network_or_user_is_not_near() {
+        let [own, mut renamed, mut rewired, mut other_user] =
+            [(); 4].map(|()| Segment::new().unwrap().address);
         assert!(own.is_near(&renamed) && own.is_near(&rewired));
         renamed.host_name.push(b'2');
         rewired.net_namespace = Some((0, 0));
+        other_user.user += 1;
+        assert!(!own.is_near(&other_user));
         assert!(!own.is_near(&renamed) && !own.is_near(&rewired));
     }
 }
