@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod cluster;
+pub mod destination;
 mod findings;
 mod inference;
 mod input;

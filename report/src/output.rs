@@ -1,11 +1,12 @@
 //! Standard output, or a file that no reader sees half written.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use crate::Error;
+use crate::destination::{Destination, folder_of};
 
 pub fn write(
     file: Option<&Path>,
@@ -18,11 +19,10 @@ pub fn write(
     };
     let written = match file {
         None => fill(&mut io::stdout().lock()),
-        // Renaming would replace the link, pipe or device itself, such as /dev/stdout.
-        Some(path) if fs::symlink_metadata(path).is_ok_and(|old| !old.is_file()) => {
-            File::create(path).and_then(|mut file| fill(&mut file))
-        }
-        Some(path) => replace(path, fill),
+        Some(path) => Destination::of(path).and_then(|destination| match destination {
+            Destination::Stream(mut stream) => fill(&mut stream),
+            Destination::File(path) => replace(&path, fill),
+        }),
     };
     match written {
         // Whoever closed the pipe has read enough, and the verdict stands.
@@ -38,7 +38,7 @@ fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> 
     let mut draft = tempfile::Builder::new()
         // As for any new file, the umask decides: node_exporter reads as another user.
         .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
+        .tempfile_in(folder_of(path))?;
     if let Ok(old) = fs::metadata(path) {
         draft.as_file().set_permissions(old.permissions())?;
     }

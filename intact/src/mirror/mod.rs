@@ -115,8 +115,13 @@ impl Builder {
             let text = format!("a token has at most {MAX_SECRET_BYTES} bytes");
             return Err(Error::new(ErrorKind::InvalidInput, text));
         }
+        let settings = self.settings.map_or_else(Settings::from_env, Ok)?;
+        if settings.0.checksum == intact_crc::Algorithm::Off {
+            let text = "a mirror gives only verified bytes, so the setting `checksum` (INTACT_CHECKSUM) cannot be off";
+            return Err(Error::new(ErrorKind::Setting, text));
+        }
         Ok(Options {
-            settings: self.settings.map_or_else(Settings::from_env, Ok)?,
+            settings,
             token: self.token,
             max_clients: self.max_clients.unwrap_or(DEFAULT_MAX_CLIENTS),
         })

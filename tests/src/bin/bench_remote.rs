@@ -197,7 +197,7 @@ fn mirror_client(job: &Job, options: &Options) -> Result {
             client.sync()?;
             // Its buffers cannot be cleared, so this shows that the bytes moved.
             let moved = client.counters().verified_bytes - verified;
-            assert!(moved >= bytes.len() as u64 || job.checksum() == "off");
+            assert!(moved >= bytes.len() as u64);
             client.memory()
         };
         let seconds = started.elapsed().as_secs_f64();

@@ -46,7 +46,7 @@ pub enum Command {
     Sync {
         /// The server's HOST:PORT, or its PORT on loopback
         address: String,
-        /// The file to write
+        /// The file to write, or - for standard output
         out: PathBuf,
         /// Start at this byte, such as 4096 or 4k
         #[arg(long, value_name = "N", default_value = "0", value_parser = byte_count)]

@@ -45,6 +45,7 @@ fn out_keeps_its_mode_and_its_links() {
     assert_eq!(mode("real") & 0o777, 0o710);
     assert!(served.path("link").is_symlink());
     assert_eq!(served.run("sync @ /dev/stdout").passed().stdout, "new");
+    assert_eq!(served.run("sync @ -").passed().stdout, "new");
 }
 
 #[test]
@@ -70,6 +71,11 @@ fn a_failure_is_explained_and_leaves_out_alone() {
     let damaged = [("INTACT_FAULTS", "corrupt=1"), ("INTACT_MAX_RETRIES", "2")];
     let damaged = Outcome::of(served.spawn(&damaged, "sync @ out --token-file token"));
     assert_explains(&damaged, "max_retries");
+    let unchecked = served.spawn(
+        &[("INTACT_CHECKSUM", "off")],
+        "sync @ out --token-file token",
+    );
+    assert_explains(&Outcome::of(unchecked), "cannot be off");
     assert_eq!(served.read("out"), b"precious");
     assert_eq!(served.names(), ["in", "out", "token"]);
 

@@ -121,6 +121,8 @@ impl<'path> Follower<'path> {
                 return Ok(true);
             }
         }
+        // A draft is dear, and a file that cannot be opened is tried again at every poll.
+        File::open(self.path)?;
         let mut draft = server.draft(stamp.len)?;
         if !read_at_rest(self.path, stamp, &mut draft)? {
             return Ok(false);

@@ -7,13 +7,14 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use intact_report::destination::{Destination, folder_of};
 use rustix::fs::{AtFlags, CWD, linkat};
 
 pub struct Output {
     /// As the user wrote it.
     name: PathBuf,
     file: File,
-    /// `None` for a device or a pipe, which is written as the verified bytes come.
+    /// `None` for a stream, which is written as the verified bytes come.
     replaces: Option<PathBuf>,
 }
 
@@ -43,24 +44,10 @@ fn failure(name: &Path) -> String {
 }
 
 fn open(name: &Path) -> io::Result<(File, Option<PathBuf>)> {
-    match fs::metadata(name) {
-        Ok(found) if !found.is_file() => {
-            return Ok((File::options().write(true).open(name)?, None));
-        }
-        // A loop of links ends here.
-        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-        _ => {}
-    }
-    // A symbolic link stays, and what it points to is replaced or made.
-    let mut target = name.to_owned();
-    while let Ok(next) = fs::read_link(&target) {
-        target = folder_of(&target).join(next);
-    }
-    Ok((tempfile::tempfile_in(folder_of(&target))?, Some(target)))
-}
-
-fn folder_of(path: &Path) -> &Path {
-    (path.parent().filter(|parent| *parent != Path::new(""))).unwrap_or(Path::new("."))
+    Ok(match Destination::of(name)? {
+        Destination::Stream(stream) => (stream, None),
+        Destination::File(target) => (tempfile::tempfile_in(folder_of(&target))?, Some(target)),
+    })
 }
 
 fn replace(target: &Path, mut file: &File) -> io::Result<()> {
