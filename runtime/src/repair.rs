@@ -23,7 +23,8 @@ const GRACE: Duration = Duration::from_millis(10);
 /// The sleep while frames are coming and going.
 const BUSY_SLEEP: Duration = Duration::from_millis(1);
 /// The sleep while nothing is outstanding. Each wake-up takes the core from the computation.
-const IDLE_SLEEP: Duration = Duration::from_millis(80);
+/// It must be shorter than the 50 ms between a peer's probes, which count only once they are taken.
+const IDLE_SLEEP: Duration = Duration::from_millis(40);
 
 /// Stops the thread when dropped.
 #[derive(Debug)]
