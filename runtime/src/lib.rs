@@ -2,6 +2,8 @@
 //!
 //! Both front ends start a [`Node`], and reach its engine through a [`Driver`].
 
+#[allow(unsafe_code)]
+mod background;
 mod driver;
 #[allow(unsafe_code)]
 mod dump_signal;

@@ -5,7 +5,6 @@
 //! lie for a while.
 
 use std::io;
-use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -15,8 +14,8 @@ use std::time::Duration;
 
 use intact_pml::Datatype;
 
-use crate::Driver;
 use crate::lock::Lock;
+use crate::{Driver, background};
 
 /// How long the program may stay away.
 const GRACE: Duration = Duration::from_millis(10);
@@ -46,8 +45,7 @@ impl RepairThread {
                 std::process::abort();
             }
         };
-        let builder = thread::Builder::new().name("intact-repair".into());
-        let thread = Some(with_signals_blocked(|| builder.spawn(body))?);
+        let thread = Some(background::spawn("intact-repair", body)?);
         Ok(Self { stop, thread })
     }
 }
@@ -80,20 +78,4 @@ fn run<D: Datatype>(driver: &Lock<Driver<D>>, ticked: &AtomicBool, stop: &Atomic
             (_, true) => (sleep * 2).min(IDLE_SLEEP),
         };
     }
-}
-
-/// A thread inherits its creator's mask, so the program's signal handlers never run on ours.
-#[allow(unsafe_code)]
-pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `before`. Neither
-    // can fail with these arguments.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let spawned = spawn();
-    // SAFETY: `before` was initialised above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    spawned
 }

@@ -3,17 +3,16 @@
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::mem;
 use std::path::{self, Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-use std::{mem, thread};
 
 use intact_btl::Identity;
 
-use crate::repair::with_signals_blocked;
-use crate::say;
+use crate::{background, say};
 
 /// How long a process that is ending waits for its file.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -73,8 +72,7 @@ impl Writer {
         });
         let theirs = shared.clone();
         let body = move || theirs.serve(|lines| log.append(lines));
-        let builder = thread::Builder::new().name("intact-records".into());
-        let spawned = with_signals_blocked(|| builder.spawn(body));
+        let spawned = background::spawn("intact-records", body);
         spawned.inspect_err(|error| shared.warn_once(error)).ok()?;
         Some(Self(Arc::new(Owner(shared))))
     }
@@ -204,7 +202,7 @@ mod tests {
         let writer = Writer(Arc::new(Owner(shared.clone())));
         let (hang, written) = mpsc::sync_channel(0);
         let theirs = shared.clone();
-        thread::spawn(move || {
+        std::thread::spawn(move || {
             theirs.serve(|lines| hang.send(lines.to_vec()).map_err(io::Error::other));
         });
         writer.post(b"one\n");
