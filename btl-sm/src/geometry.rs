@@ -18,11 +18,12 @@ pub const POOL_BLOCKS: usize = 64;
 pub const BLOCKS_PER_PEER: usize = POOL_BLOCKS / 2;
 /// The most frames that one poll takes from one ring.
 pub const POLL_BATCH: usize = 32;
-/// How many lines ahead, at least, a writer claims lines. The reader polls the very next.
-pub const CLAIM_AHEAD: u32 = 8;
+/// How many lines ahead, at least, a writer claims lines. The reader polls the very next, and
+/// its CPU may fetch a few more, so an earlier claim would be undone.
+pub const CLAIM_AHEAD: u32 = 2;
 /// The longest record, in lines, after which a writer claims as many more.
 pub const CLAIM_LIMIT: u32 = 1 + (INLINE_LIMIT / LINE_BYTES) as u32;
-/// How many lines ahead a reader fetches.
+/// How many lines of a payload a reader fetches before it reads the header.
 pub const FETCH_AHEAD: u32 = 8;
 /// How many of the oldest stamps a writer in doubt checks.
 pub const RESTAMP_BATCH: usize = 32;

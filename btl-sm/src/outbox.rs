@@ -6,7 +6,7 @@ use intact_btl::{Full, LinkId, RawHeader, Time};
 use intact_mem::Sink;
 
 use crate::doorbell::{Doorbell, KNOCKED, Knock};
-use crate::geometry::{FIRST_DOUBT, LONGEST_DOUBT};
+use crate::geometry::{FIRST_DOUBT, INLINE_LIMIT, LONGEST_DOUBT};
 use crate::mapping::{PoolMapping, RingMapping};
 use crate::pool::Pool;
 use crate::record::Descriptor;
@@ -163,7 +163,8 @@ impl Outbox {
         Ok(())
     }
 
-    /// Takes only a payload that is too short to stream, and only if the ring is known to have room.
+    /// Takes only a payload for the ring, and only if that is known to have room. It never streams:
+    /// with a pause between messages, claiming the lines ahead is faster at any distance.
     #[inline(always)]
     pub fn send_quickly(
         &mut self,
@@ -172,7 +173,7 @@ impl Outbox {
         fill: impl FnOnce(Sink<'_>) -> RawHeader,
     ) -> Result<(), Full> {
         let outbound = find(&mut self.rings, link)
-            .filter(|_| len < STREAM_FROM)
+            .filter(|_| len <= INLINE_LIMIT)
             .ok_or(Full)?;
         let descriptor = outbound.writer.reserve(len, &mut self.pool).ok_or(Full)?;
         outbound.writer.publish(descriptor, &mut self.pool, fill);

@@ -4,7 +4,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use intact_btl::{Flow, Frame, RailId};
 
-use crate::geometry::{ASLEEP_AT, CURSOR_AT, FETCH_AHEAD, FLOOR_AT, HEADER_AT, POLL_BATCH};
+use crate::geometry::{
+    ASLEEP_AT, CURSOR_AT, FETCH_AHEAD, FLOOR_AT, HEADER_AT, LINE_BYTES, POLL_BATCH,
+};
 use crate::memory::Memory;
 use crate::record::{CURSOR, Descriptor, FLOOR, Place, is_ahead, line_at};
 use crate::seal::Key;
@@ -49,18 +51,7 @@ impl<M: Memory, P: Memory> Reader<M, P> {
                 self.publish_cursor();
             }
             match next {
-                Some(next) => {
-                    descriptor = next;
-                    // The writer is ahead, so the lines that follow are likely to be full too.
-                    let first = if budget == POLL_BATCH - 1 {
-                        1
-                    } else {
-                        FETCH_AHEAD
-                    };
-                    for line in first..FETCH_AHEAD + 1 {
-                        self.ring.fetch(line_at(self.position.wrapping_add(line)));
-                    }
-                }
+                Some(next) => descriptor = next,
                 None => return Some(flow),
             }
         }
@@ -104,13 +95,19 @@ impl<M: Memory, P: Memory> Reader<M, P> {
     #[inline(always)]
     fn show<R>(&self, descriptor: Descriptor, look: &mut impl FnMut(Frame<'_>) -> R) -> (R, u32) {
         let (place, span) = descriptor.layout(self.position);
-        // These lines can cross while the header is verified and matched.
-        for line in 1..span.min(FETCH_AHEAD) {
-            self.ring.fetch(line_at(self.position.wrapping_add(line)));
-        }
+        // The payload's first lines can cross while the header is verified and matched. Those of
+        // later small records must not: taking one from the writer stalls it for a whole crossing.
         let payload = match place {
-            Place::Ring(at) => self.ring.source(at, descriptor.len()),
-            Place::Pool(at) => self.pool.source(at, descriptor.len()),
+            Place::Ring(at) => {
+                (0..span.min(FETCH_AHEAD) as usize - 1)
+                    .for_each(|line| self.ring.fetch(at + line * LINE_BYTES));
+                self.ring.source(at, descriptor.len())
+            }
+            Place::Pool(at) => {
+                (0..FETCH_AHEAD as usize).for_each(|line| self.pool.fetch(at + line * LINE_BYTES));
+                self.ring.fetch(line_at(self.position.wrapping_add(span)));
+                self.pool.source(at, descriptor.len())
+            }
         };
         let frame = Frame {
             rail: self.rail,

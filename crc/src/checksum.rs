@@ -73,6 +73,17 @@ impl Checksum {
         }
     }
 
+    /// The same checksum, for copies whose private side is in main memory if `cold`. They are then
+    /// up to a third faster, but a little slower if it is in the cache after all.
+    #[inline]
+    pub fn for_buffer(&self, cold: bool) -> Self {
+        let routines = self.routines.cold.filter(|_| cold);
+        Self {
+            routines: routines.unwrap_or(self.routines),
+            ..*self
+        }
+    }
+
     /// What does the work: a [`Kernel::name`] for CRC-32C, otherwise `crc32fast` or `memcpy`.
     pub fn kernel_name(&self) -> &'static str {
         self.routines.name

@@ -77,4 +77,6 @@ pub(crate) struct Routines {
     pub scatter: Option<BlockRoutine>,
     /// The same, but with stores to shared memory that bypass the cache, if the kernel has such.
     pub streaming: Option<&'static Routines>,
+    /// The same, for a private side that is not in the cache, if the kernel tells the two apart.
+    pub cold: Option<&'static Routines>,
 }

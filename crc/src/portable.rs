@@ -23,6 +23,7 @@ pub(crate) static OFF: Routines = Routines {
     gather: None,
     scatter: None,
     streaming: None,
+    cold: None,
 };
 
 trait Library {
@@ -58,6 +59,7 @@ const fn routines<L: Library>(name: &'static str) -> Routines {
         gather: None,
         scatter: None,
         streaming: None,
+        cold: None,
     }
 }
 

@@ -27,7 +27,11 @@ static CHECKSUMS: LazyLock<Vec<Checksum>> = LazyLock::new(|| {
     ];
     for kernel in Kernel::ALL {
         match Checksum::with_kernel(kernel) {
-            Some(checksum) => all.extend([checksum, checksum.streaming()]),
+            Some(checksum) => {
+                for suited in [checksum, checksum.for_buffer(true)] {
+                    all.extend([suited, suited.streaming()]);
+                }
+            }
             None => writeln!(stderr(), "skipped: this CPU cannot run the {kernel} kernel").unwrap(),
         }
     }

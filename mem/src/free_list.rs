@@ -107,14 +107,16 @@ impl<T> FreeList<T> {
     /// Takes the entry out, which makes its handle stale.
     #[inline(always)]
     pub fn remove(&mut self, handle: Handle) -> Option<T> {
-        let slot = self.slots.get_mut(handle.index() as usize)?;
-        if slot.handle != handle {
-            return None;
-        }
-        let value = slot.value.take()?;
-        slot.handle = Handle::from_bits(handle.0 + GENERATION_STEP);
-        self.free.push(handle.index());
-        Some(value)
+        let entry = self.entry(handle.index())?;
+        (entry.handle() == handle).then(|| entry.remove())
+    }
+
+    /// The live entry at `index`.
+    #[inline(always)]
+    pub fn entry(&mut self, index: u32) -> Option<Entry<'_, T>> {
+        let slot = self.slots.get_mut(index as usize)?;
+        let free = &mut self.free;
+        slot.value.is_some().then_some(Entry { slot, free, index })
     }
 
     /// The entry, unless the handle is stale.
@@ -149,6 +151,37 @@ impl<T> FreeList<T> {
         self.iter()
             .filter_map(|(handle, value)| wanted(value).then_some(handle))
             .collect()
+    }
+}
+
+/// A live entry, to be used and perhaps removed without a second search.
+#[derive(Debug)]
+pub struct Entry<'a, T> {
+    slot: &'a mut Slot<T>,
+    free: &'a mut Vec<u32>,
+    index: u32,
+}
+
+impl<T> Entry<'_, T> {
+    /// What finds it again.
+    #[inline(always)]
+    pub fn handle(&self) -> Handle {
+        self.slot.handle
+    }
+
+    /// Its value.
+    #[inline(always)]
+    pub fn get_mut(&mut self) -> &mut T {
+        self.slot.value.as_mut().expect("the entry is live")
+    }
+
+    /// Takes it out, which makes its handle stale.
+    #[inline(always)]
+    pub fn remove(self) -> T {
+        let value = self.slot.value.take().expect("the entry is live");
+        self.slot.handle = Handle::from_bits(self.slot.handle.0 + GENERATION_STEP);
+        self.free.push(self.index);
+        value
     }
 }
 

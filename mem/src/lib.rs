@@ -12,7 +12,7 @@ mod released;
 
 pub use blocks::Blocks;
 pub use fragment::{Fragment, FragmentPool};
-pub use free_list::{FreeList, Handle};
+pub use free_list::{Entry, FreeList, Handle};
 pub use region::{Sink, Source};
 pub use registered::{Registrar, Rights};
 pub use registration_cache::RegistrationCache;

@@ -120,6 +120,10 @@ int intact_send_now(intact_engine *engine, const intact_envelope *to, const void
 bool intact_receive_now(intact_engine *engine, const intact_envelope *from, void *room,
                         size_t capacity, bool patient, intact_completion *done);
 
+/* intact_receive for the usual case, in which it is pending. False means that nothing was done. */
+bool intact_post_now(intact_engine *engine, const intact_envelope *from, void *room,
+                     size_t capacity, void *cookie, intact_handle *handle);
+
 /* INTACT_PENDING means that intact_progress will give one completion with this cookie. With any
  * other code the operation is over, and for receives `done` is filled in. `handle` is written
  * before another thread can see the completion. */

@@ -13,6 +13,12 @@ enum {
 
 ALWAYS_INLINE void dispatch(intact_completion *completions, size_t count)
 {
+    /* Among many requests each misses the cache, and this way the misses overlap. */
+    for (size_t i = 1; i < count; i++) {
+        struct request *request = OWNER_OF(struct request, completions[i].cookie);
+        __builtin_prefetch(&request->super.req_status, 1);
+        __builtin_prefetch(&request->cookie, 1);
+    }
     /* A callback may block in the PML, so all else in this batch completes before any runs. */
     size_t deferred = 0;
     for (size_t i = 0; i < count; i++) {

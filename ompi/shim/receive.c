@@ -66,14 +66,14 @@ int pml_recv(void *address, size_t count, ompi_datatype_t *type, int rank, int t
     return receive_and_wait(&from, address, count, type, rank, comm, status);
 }
 
-INLINE_IN_UNITY void receive_start(struct request *request)
+/* Out of line, to keep its frame away from the usual receive. */
+static NEVER_INLINE void post_in_general(struct request *request, struct operation receive)
 {
-    request_activate(request);
     ompi_communicator_t *comm = request->super.req_mpi_object.comm;
     intact_envelope from;
-    int error = comm_address(comm, request->rank, request->tag, &from);
+    int error = comm_address(comm, receive.rank, receive.tag, &from);
     if (OPAL_LIKELY(error == MPI_SUCCESS)) {
-        error = data_open(&request->data, &request->user, RECEIVING, comm, request->rank);
+        error = data_open(&request->data, &receive.user, RECEIVING, comm, receive.rank);
     }
     if (OPAL_UNLIKELY(error != MPI_SUCCESS)) {
         request_complete(request, error);
@@ -85,32 +85,42 @@ INLINE_IN_UNITY void receive_start(struct request *request)
     complete_unless_pending(request, code, &done);
 }
 
-ALWAYS_INLINE struct request *new_receive(void *address, size_t count, ompi_datatype_t *type,
-                                          int rank, int tag, ompi_communicator_t *comm,
-                                          bool persistent, ompi_request_t **out)
+ALWAYS_INLINE void post(struct request *request, ompi_communicator_t *comm,
+                        struct operation receive)
 {
-    struct typed_buffer user = {address, count, type};
-    struct request *request = request_new(RECEIVING, &user, rank, tag, comm, persistent);
-    *out = request != NULL ? &request->super : MPI_REQUEST_NULL;
-    return request;
+    request_activate(request);
+    intact_envelope from;
+    intact_buffer room;
+    bool posted = ALL_BUFFERS_ARE_PLAIN && as_contiguous(&receive.user, &room) &&
+                  comm_address_known(comm, receive.rank, receive.tag, &from) &&
+                  intact_post_now(engine, &from, room.base, room.length, &request->cookie,
+                                  &request->handle);
+    if (OPAL_UNLIKELY(!posted)) {
+        post_in_general(request, receive);
+    }
+}
+
+void receive_start(struct request *request)
+{
+    post(request, request->super.req_mpi_object.comm, request->persistent);
 }
 
 int pml_irecv(void *address, size_t count, ompi_datatype_t *type, int rank, int tag,
               ompi_communicator_t *comm, ompi_request_t **out)
 {
-    struct request *request = new_receive(address, count, type, rank, tag, comm, false, out);
+    struct request *request = request_new(RECEIVING, comm, NULL, out);
     if (OPAL_UNLIKELY(request == NULL)) {
         return MPI_ERR_NO_MEM;
     }
-    receive_start(request);
+    post(request, comm, (struct operation){{address, count, type}, rank, tag});
     return MPI_SUCCESS;
 }
 
 int pml_irecv_init(void *address, size_t count, ompi_datatype_t *type, int rank, int tag,
                    ompi_communicator_t *comm, ompi_request_t **out)
 {
-    struct request *request = new_receive(address, count, type, rank, tag, comm, true, out);
-    return request != NULL ? MPI_SUCCESS : MPI_ERR_NO_MEM;
+    struct operation receive = {{address, count, type}, rank, tag};
+    return request_new(RECEIVING, comm, &receive, out) != NULL ? MPI_SUCCESS : MPI_ERR_NO_MEM;
 }
 
 int pml_mrecv(void *address, size_t count, ompi_datatype_t *type, ompi_message_t **message,
@@ -140,12 +150,12 @@ int pml_imrecv(void *address, size_t count, ompi_datatype_t *type, ompi_message_
 {
     ompi_communicator_t *comm = (*message)->comm;
     int rank = (*message)->peer;
-    struct request *request =
-        new_receive(address, count, type, rank, MPI_ANY_TAG, comm, false, out);
+    struct request *request = request_new(RECEIVING, comm, NULL, out);
     if (request == NULL) {
         return MPI_ERR_NO_MEM;
     }
-    int error = data_open(&request->data, &request->user, RECEIVING, comm, rank);
+    struct typed_buffer user = {address, count, type};
+    int error = data_open(&request->data, &user, RECEIVING, comm, rank);
     if (error != MPI_SUCCESS) {
         ompi_request_free(out);
         return error;

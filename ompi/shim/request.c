@@ -20,7 +20,7 @@ ALWAYS_INLINE void request_release(struct request *request)
         return;
     }
     if (request->super.req_persistent) {
-        OMPI_DATATYPE_RELEASE(request->user.type);
+        OMPI_DATATYPE_RELEASE(request->persistent.user.type);
     }
     OBJ_RELEASE(request->super.req_mpi_object.comm);
     OMPI_REQUEST_FINI(&request->super);
@@ -73,29 +73,30 @@ void requests_finish(void)
     OBJ_DESTRUCT(&free_requests);
 }
 
-/* NULL when out of memory. */
-INLINE_IN_UNITY struct request *request_new(enum direction direction,
-                                            const struct typed_buffer *user, int rank, int tag,
-                                            ompi_communicator_t *comm, bool persistent)
+/* Hands the program a request, which is persistent if it has an operation to repeat. NULL when out
+ * of memory. */
+INLINE_IN_UNITY struct request *request_new(enum direction direction, ompi_communicator_t *comm,
+                                            const struct operation *persistent,
+                                            ompi_request_t **out)
 {
     struct request *request = (struct request *)opal_free_list_get(&free_requests);
     if (OPAL_UNLIKELY(request == NULL)) {
+        *out = MPI_REQUEST_NULL;
         return NULL;
     }
-    OMPI_REQUEST_INIT(&request->super, persistent);
+    OMPI_REQUEST_INIT(&request->super, persistent != NULL);
     request->super.req_mpi_object.comm = comm;
     OBJ_RETAIN(comm);
     request->holders = 1;
     request->direction = direction;
-    request->rank = rank;
-    request->tag = tag;
-    request->user = *user;
-    if (persistent) {
+    if (persistent != NULL) {
         /* It may be waited on or cancelled before its first start, and outlive its datatype. */
+        request->persistent = *persistent;
         request->super.req_status = ompi_status_empty;
         request->handle = 0;
-        OMPI_DATATYPE_RETAIN(user->type);
+        OMPI_DATATYPE_RETAIN(persistent->user.type);
     }
+    *out = &request->super;
     return request;
 }
 

@@ -93,12 +93,13 @@ static NEVER_INLINE int send_and_wait(const intact_envelope *to, const struct ty
     return result;
 }
 
-static void post_send_request(struct request *request, const intact_envelope *to)
+static void post_send_request(struct request *request, const intact_envelope *to,
+                              const struct typed_buffer *user, int rank,
+                              mca_pml_base_send_mode_t mode)
 {
-    int result = data_open(&request->data, &request->user, SENDING,
-                           request->super.req_mpi_object.comm, request->rank);
+    int result = data_open(&request->data, user, SENDING, request->super.req_mpi_object.comm, rank);
     if (result == MPI_SUCCESS) {
-        result = post_send(to, &request->data, request->mode, &request->cookie);
+        result = post_send(to, &request->data, mode, &request->cookie);
     }
     if (result != UNFINISHED) {
         request_complete(request, result);
@@ -108,11 +109,12 @@ static void post_send_request(struct request *request, const intact_envelope *to
 void send_start(struct request *request)
 {
     request_activate(request);
+    const struct operation *send = &request->persistent;
     intact_envelope to;
-    int result = try_send_now(&request->user, request->rank, request->tag, request->mode,
+    int result = try_send_now(&send->user, send->rank, send->tag, request->mode,
                               request->super.req_mpi_object.comm, &to);
     if (result == UNFINISHED) {
-        post_send_request(request, &to);
+        post_send_request(request, &to, &send->user, send->rank, request->mode);
     } else {
         request_complete(request, result);
     }
@@ -142,28 +144,23 @@ int pml_isend(const void *address, size_t count, ompi_datatype_t *type, int rank
         *out = result == MPI_SUCCESS ? &ompi_request_empty : MPI_REQUEST_NULL;
         return result;
     }
-    struct request *request = request_new(SENDING, &user, rank, tag, comm, false);
+    struct request *request = request_new(SENDING, comm, NULL, out);
     if (request == NULL) {
-        *out = MPI_REQUEST_NULL;
         return MPI_ERR_NO_MEM;
     }
-    *out = &request->super;
-    request->mode = mode;
     request_activate(request);
-    post_send_request(request, &to);
+    post_send_request(request, &to, &user, rank, mode);
     return MPI_SUCCESS;
 }
 
 int pml_isend_init(const void *address, size_t count, ompi_datatype_t *type, int rank, int tag,
                    mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **out)
 {
-    struct typed_buffer user = {address, count, type};
-    struct request *request = request_new(SENDING, &user, rank, tag, comm, true);
+    struct operation send = {{address, count, type}, rank, tag};
+    struct request *request = request_new(SENDING, comm, &send, out);
     if (request == NULL) {
-        *out = MPI_REQUEST_NULL;
         return MPI_ERR_NO_MEM;
     }
-    *out = &request->super;
     request->mode = mode;
     return MPI_SUCCESS;
 }

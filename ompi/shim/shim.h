@@ -100,20 +100,28 @@ int pml_add_comm(ompi_communicator_t *comm);
 int pml_del_comm(ompi_communicator_t *comm);
 int comm_learn_peer(ompi_communicator_t *comm, int rank, intact_peer *peer);
 
-/* The envelope for a send to `rank`, or a receive from it. Returns an MPI error class. */
-ALWAYS_INLINE int comm_address(ompi_communicator_t *comm, int rank, int tag,
-                               intact_envelope *envelope)
+/* The envelope for a send to `rank`, or a receive from it. False if the peer has yet to be learnt. */
+ALWAYS_INLINE bool comm_address_known(ompi_communicator_t *comm, int rank, int tag,
+                                      intact_envelope *envelope)
 {
     envelope->context = comm_context(comm);
     envelope->tag = tag;
     envelope->source = comm->c_my_rank;
     if (rank == MPI_ANY_SOURCE) {
         envelope->peer = INTACT_ANY_PEER;
-        return MPI_SUCCESS;
+        return true;
     }
     intact_peer known = __atomic_load_n(&comm->c_pml_comm->peers[rank], __ATOMIC_ACQUIRE);
     envelope->peer = known - 1;
-    return OPAL_LIKELY(known != 0) ? MPI_SUCCESS : comm_learn_peer(comm, rank, &envelope->peer);
+    return known != 0;
+}
+
+/* The same for any peer. Returns an MPI error class. */
+ALWAYS_INLINE int comm_address(ompi_communicator_t *comm, int rank, int tag,
+                               intact_envelope *envelope)
+{
+    bool known = comm_address_known(comm, rank, tag, envelope);
+    return OPAL_LIKELY(known) ? MPI_SUCCESS : comm_learn_peer(comm, rank, &envelope->peer);
 }
 
 /* strided.c */
@@ -146,8 +154,8 @@ struct typed_buffer {
 
 /* The same buffer as the engine sees it. It must not move between data_open and data_close. */
 struct data {
-    intact_buffer buffer;
     ompi_datatype_t *converted_type; /* retained while `convertor` is in use, otherwise NULL */
+    intact_buffer buffer;
     union {
         struct strided strided;
         opal_convertor_t convertor;
@@ -226,23 +234,29 @@ ALWAYS_INLINE int waiter_wait(struct waiter *waiter)
 
 /* request.c */
 
+/* The arguments of a send or receive. */
+struct operation {
+    struct typed_buffer user;
+    int rank;
+    int tag;
+};
+
+/* What a completion touches comes first, to keep it within two cache lines. */
 struct request {
     ompi_request_t super;
     enum awaiter cookie;
     int32_t holders;      /* the program until it frees the request, and the engine while active */
     intact_handle handle; /* of a receive that may be cancelled, otherwise 0 */
     enum direction direction;
-    mca_pml_base_send_mode_t mode;
-    int rank;
-    int tag;
-    struct typed_buffer user;
+    mca_pml_base_send_mode_t mode; /* of a persistent send */
     struct data data;
+    struct operation persistent;
 };
 
 int requests_start(void);
 void requests_finish(void);
-struct request *request_new(enum direction direction, const struct typed_buffer *user, int rank,
-                            int tag, ompi_communicator_t *comm, bool persistent);
+struct request *request_new(enum direction direction, ompi_communicator_t *comm,
+                            const struct operation *persistent, ompi_request_t **out);
 void request_activate(struct request *request);
 void request_complete(struct request *request, int mpi_error);
 void request_on_completion(struct request *request, const intact_completion *done);

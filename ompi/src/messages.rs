@@ -68,6 +68,25 @@ unsafe extern "C" fn intact_receive_now(
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn intact_post_now(
+    engine: &Engine,
+    from: &Envelope,
+    room: *mut u8,
+    capacity: usize,
+    cookie: *mut c_void,
+    handle: *mut u64,
+) -> bool {
+    // SAFETY: MPI makes the program leave the buffer alone until the receive completes.
+    let room = unsafe { Sink::from_raw(room, capacity) };
+    let mut driver = engine.node.lock();
+    let posted = (driver.engine).post_now(&from.to_pattern(), room, cookie as u64);
+    // SAFETY: `handle` is writable, and under the lock no other thread can end its request.
+    posted
+        .map(|posted| unsafe { handle.write(export(posted)) })
+        .is_some()
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn intact_receive(
     engine: &Engine,
     from: &Envelope,

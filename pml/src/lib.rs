@@ -14,6 +14,7 @@ mod error;
 mod journal;
 pub mod matching;
 mod request;
+mod warmth;
 pub mod wire;
 
 pub use buffer::{Datatype, ReceiveBuffer, SendBuffer};

@@ -111,6 +111,8 @@ pub(crate) struct Send<D> {
     pub rdma: Option<Direction>,
     /// Whether it is in its channel's `streaming` queue.
     pub streaming: bool,
+    /// Whether its buffer is likely to be in main memory.
+    pub cold: bool,
     /// It runs to its end regardless, so that both sides learn of the fault and stay in step.
     pub fault: Option<Fault>,
 }
@@ -213,6 +215,8 @@ pub(crate) struct Transfer {
     pub frontier: u64,
     pub takes_head_start: bool,
     pub copy_only: bool,
+    /// As for a [`Send`].
+    pub cold: bool,
     /// Offers taken and not yet concluded.
     pub fetching: usize,
     pub fault: Option<Fault>,

@@ -24,6 +24,12 @@ const BUSY_SLEEP: Duration = Duration::from_millis(1);
 /// The sleep while nothing is outstanding. Each wake-up takes the core from the computation.
 /// It must be shorter than the 50 ms between a peer's probes, which count only once they are taken.
 const IDLE_SLEEP: Duration = Duration::from_millis(40);
+/// After this long with no frame, no peer is probing.
+const QUIET: Duration = Duration::from_millis(80);
+/// The sleep may then be a share of the time that the program has been away, up to a limit. What
+/// the program sends next may wait that long, which is little beside the absence before it.
+const SHARE_OF_ABSENCE: u32 = 8;
+const LONGEST_SLEEP: Duration = Duration::from_millis(200);
 
 /// Stops the thread when dropped.
 #[derive(Debug)]
@@ -61,21 +67,72 @@ impl Drop for RepairThread {
 }
 
 fn run<D: Datatype>(driver: &Lock<Driver<D>>, ticked: &AtomicBool, stop: &AtomicBool) {
-    let mut sleep = GRACE;
+    let mut pace = Pace::START;
     loop {
-        thread::park_timeout(sleep);
+        thread::park_timeout(pace.sleep);
         if stop.load(Relaxed) {
             return;
         }
         let away = !ticked.swap(false, Relaxed);
-        let Some(mut driver) = away.then(|| driver.try_take()).flatten() else {
-            sleep = GRACE;
-            continue;
+        match away.then(|| driver.try_take()).flatten() {
+            Some(mut driver) => pace.on_repair(driver.repair(), driver.engine.is_settled()),
+            None => pace = Pace::START,
+        }
+    }
+}
+
+/// How long to sleep while the program is away.
+struct Pace {
+    sleep: Duration,
+    absence: Duration,
+    since_frame: Duration,
+}
+
+impl Pace {
+    const START: Self = Self {
+        sleep: GRACE,
+        absence: Duration::ZERO,
+        since_frame: Duration::ZERO,
+    };
+
+    fn on_repair(&mut self, moved: bool, settled: bool) {
+        self.absence += self.sleep;
+        self.since_frame = if moved {
+            Duration::ZERO
+        } else {
+            self.since_frame + self.sleep
         };
-        sleep = match (driver.repair(), driver.engine.is_settled()) {
+        if !settled {
+            // The program may have come and gone unseen, with nothing but a send.
+            self.absence = Duration::ZERO;
+        }
+        self.sleep = match (moved, settled) {
             (true, false) => BUSY_SLEEP,
-            (_, false) => (sleep * 2).min(GRACE),
-            (_, true) => (sleep * 2).min(IDLE_SLEEP),
+            (_, false) => (self.sleep * 2).min(GRACE),
+            _ if self.since_frame < QUIET => (self.sleep * 2).min(IDLE_SLEEP),
+            _ => (self.absence / SHARE_OF_ABSENCE).clamp(IDLE_SLEEP, LONGEST_SLEEP),
         };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_absence_means_long_sleeps_until_a_frame_comes() {
+        let mut pace = Pace::START;
+        for _ in 0..100 {
+            pace.on_repair(false, true);
+            assert!(pace.sleep <= IDLE_SLEEP.max(pace.absence / SHARE_OF_ABSENCE));
+        }
+        assert_eq!(pace.sleep, LONGEST_SLEEP);
+        // A peer's probes are 50 ms apart, so every second look at least finds one.
+        for moved in [true, false].repeat(10) {
+            pace.on_repair(moved, true);
+            assert_eq!(pace.sleep, IDLE_SLEEP);
+        }
+        pace.on_repair(false, true);
+        assert_eq!(pace.sleep, LONGEST_SLEEP);
     }
 }

@@ -195,3 +195,30 @@ fn an_earlier_message_is_not_overtaken() {
     }
     assert_eq!(pair.taken_at_once, 1);
 }
+
+#[test]
+fn a_receive_is_posted_at_once_only_if_it_must_wait() {
+    let post = |pair: &mut Pair, from: Pattern| {
+        let room = Sink::from(&mut [][..]);
+        pair.receiver.post_now(&from, room, 9).is_some()
+    };
+    let mut pair = Pair::new(None);
+    let from_anyone = Pattern {
+        peer: None,
+        ..pattern(Some(7))
+    };
+    assert!(!post(&mut pair, pattern(None)) && !post(&mut pair, from_anyone));
+    assert!(post(&mut pair, pattern(Some(7))));
+    pair.send(1, 7, b"");
+    pair.send(1, 7, b"2");
+    (0..2).for_each(|_| pair.step());
+    let done = pair.receiver.next_completion().unwrap();
+    assert_eq!((done.cookie, done.result), (9, Ok(())));
+
+    assert!(!post(&mut pair, pattern(Some(7))), "a message is waiting");
+    pair.receive(Some(7), &mut [0]);
+    pair.sender.close();
+    (0..10).for_each(|_| pair.step());
+    assert!(!post(&mut pair, pattern(Some(7))), "the peer has closed");
+    assert_eq!(pair.receiver.usage().receives, 0);
+}

@@ -20,6 +20,7 @@ static PMULL: Routines = Routines {
     gather: Some(fold::walk::<true, false>),
     scatter: Some(fold::walk::<false, true>),
     streaming: None,
+    cold: None,
 };
 
 static ARM_CRC: Routines = Routines {
@@ -32,6 +33,7 @@ static ARM_CRC: Routines = Routines {
     gather: None,
     scatter: None,
     streaming: None,
+    cold: None,
 };
 
 /// Whether [`scalar`] can be used. It takes the first byte of a word to be the lowest.

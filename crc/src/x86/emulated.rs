@@ -71,7 +71,8 @@ fn the_512_bit_shape_matches_the_reference() {
             private: private.as_mut_ptr(),
         };
         // SAFETY: the CPU was checked above, and the three buffers hold `len` bytes each.
-        let state = unsafe { Avx512::<Pair<Pair<__m128i>>>::run::<_, _, false>(state, pass, len) };
+        let state =
+            unsafe { Avx512::<Pair<Pair<__m128i>>>::run::<_, _, false, false>(state, pass, len) };
         assert_eq!(!state, digest.finalize(), "{len} bytes");
         assert!(
             shared == src && private == src,

@@ -15,7 +15,7 @@
 //! With runs of no bytes this is the plain fold.
 
 use std::arch::asm;
-use std::arch::x86_64::{_MM_HINT_T0, _mm_crc32_u64, _mm_prefetch, _mm_sfence};
+use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_crc32_u64, _mm_prefetch, _mm_sfence};
 use std::marker::PhantomData;
 
 use super::polynomial::FoldKeys;
@@ -29,7 +29,9 @@ const MIN_FOLD_LEN: usize = 96;
 /// How far ahead to ask for lines. Those of shared memory are in another core's cache, and the
 /// arithmetic would otherwise keep the CPU from looking far enough.
 const LOOKAHEAD: usize = 1024;
-/// For a pass that only reads, whose bytes may be in main memory.
+/// Likewise for copying out, since the writer may have streamed the lines to main memory.
+const COPY_OUT_AHEAD: usize = 2048;
+/// For bytes that may be in main memory: those of a pass that only reads, and a cold buffer's.
 const READ_AHEAD: usize = 4096;
 const LINE: usize = 64;
 
@@ -51,12 +53,17 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
     const KEYS: [FoldKeys; ACCUMULATORS] = FoldKeys::across_multiples(Self::STRIDE);
 
     /// Runs a pass, taking and returning a CRC state. With `STREAM`, stores to aligned shared memory
-    /// bypass the cache.
+    /// bypass the cache. With `COLD`, the private side is asked for far ahead.
     ///
     /// # Safety
     /// The CPU has the instructions of `V`, and `pass` is valid for `len` bytes.
     #[inline(always)]
-    pub unsafe fn run<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>(
+    pub unsafe fn run<
+        const TO_SHARED: bool,
+        const TO_PRIVATE: bool,
+        const STREAM: bool,
+        const COLD: bool,
+    >(
         state: u32,
         pass: Pass<TO_SHARED, TO_PRIVATE>,
         len: usize,
@@ -64,11 +71,11 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
         // SAFETY: the caller's promises are the same, and streaming has its alignment.
         unsafe {
             if STREAM && pass.shared.cast::<V>().is_aligned() {
-                let state = Self::fold::<_, _, true>(state, pass, len);
+                let state = Self::fold::<_, _, true, COLD>(state, pass, len);
                 _mm_sfence();
                 state
             } else {
-                Self::fold::<_, _, false>(state, pass, len)
+                Self::fold::<_, _, false, COLD>(state, pass, len)
             }
         }
     }
@@ -76,7 +83,12 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
     /// # Safety
     /// As for [`Self::run`], and with `STREAM` the shared destination is aligned for `V`.
     #[inline(always)]
-    unsafe fn fold<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>(
+    unsafe fn fold<
+        const TO_SHARED: bool,
+        const TO_PRIVATE: bool,
+        const STREAM: bool,
+        const COLD: bool,
+    >(
         state: u32,
         pass: Pass<TO_SHARED, TO_PRIVATE>,
         len: usize,
@@ -96,13 +108,13 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
             left: len,
         };
         if len >= LOOKAHEAD && (TO_SHARED || TO_PRIVATE) {
-            cursor.prefetch(0, LOOKAHEAD);
+            cursor.prefetch(0, len.min(cursor.lookahead(COLD)));
         }
         // SAFETY: the caller vouches for the CPU, and each stride follows a test that it is there.
         unsafe {
             let mut sum = Self::stride(state, &mut cursor);
             if len >= Self::BLOCK {
-                sum = Self::blocks(sum, &mut cursor);
+                sum = Self::blocks::<_, _, _, COLD>(sum, &mut cursor);
             }
             while cursor.left >= Self::STRIDE {
                 sum = sum.fold(Self::KEYS[0], Self::stride(0, &mut cursor));
@@ -221,7 +233,12 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
     /// # Safety
     /// The CPU has the instructions of `V`, and the rest of the first block is left.
     #[inline(always)]
-    unsafe fn blocks<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>(
+    unsafe fn blocks<
+        const TO_SHARED: bool,
+        const TO_PRIVATE: bool,
+        const STREAM: bool,
+        const COLD: bool,
+    >(
         first: V,
         cursor: &mut Cursor<TO_SHARED, TO_PRIVATE, STREAM>,
     ) -> V {
@@ -232,13 +249,12 @@ impl<V: Vector, const ACCUMULATORS: usize, const RUN: usize> Shape<V, ACCUMULATO
                 *sum = Self::stride(0, cursor);
             }
             while cursor.left >= Self::BLOCK {
-                let ahead = if TO_SHARED || TO_PRIVATE {
-                    LOOKAHEAD
-                } else {
-                    READ_AHEAD
-                };
+                let ahead = cursor.lookahead(COLD);
                 if cursor.left >= ahead {
                     cursor.prefetch(ahead - Self::BLOCK, Self::BLOCK);
+                }
+                if COLD {
+                    cursor.prefetch_private(READ_AHEAD, Self::BLOCK);
                 }
                 let strides = std::array::from_fn(|index| cursor.skip(index * Self::STRIDE));
                 Self::block(&mut sums, strides);
@@ -329,6 +345,16 @@ struct Cursor<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>
 impl<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>
     Cursor<TO_SHARED, TO_PRIVATE, STREAM>
 {
+    #[inline(always)]
+    fn lookahead(&self, cold: bool) -> usize {
+        match (TO_SHARED, TO_PRIVATE) {
+            (false, false) => READ_AHEAD,
+            // A cold destination needs its share of the CPU's outstanding misses.
+            (false, true) if !cold => COPY_OUT_AHEAD,
+            _ => LOOKAHEAD,
+        }
+    }
+
     /// Asks for `len` bytes from `from` on, which are within the pass.
     #[inline(always)]
     fn prefetch(&self, from: usize, len: usize) {
@@ -339,6 +365,18 @@ impl<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>
                 unsafe { _mm_prefetch::<_MM_HINT_T0>(self.pass.skip(at).src.cast()) };
             }
             self.prefetch_shared(at);
+        }
+    }
+
+    /// Asks for `len` bytes from `from` on in the program's buffer. Past the end of the pass, they
+    /// are the start of the next.
+    #[inline(always)]
+    fn prefetch_private(&self, from: usize, len: usize) {
+        for at in (from..from + len).step_by(LINE) {
+            let pass = self.pass.skip(at);
+            let line = if TO_SHARED { pass.src } else { pass.private };
+            // SAFETY: a prefetch has no effect but on speed, whatever its address.
+            unsafe { _mm_prefetch::<_MM_HINT_T1>(line.cast()) };
         }
     }
 

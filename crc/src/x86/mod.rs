@@ -34,7 +34,12 @@ type Sse42 = Shape<__m128i, ACCUMULATORS, SSE42_RUN>;
 macro_rules! if_detected {
     ($kernel:expr, $shape:ty, [$($feature:tt),+]) => {{
         $(#[target_feature(enable = $feature)])+
-        unsafe fn run<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>(
+        unsafe fn run<
+            const TO_SHARED: bool,
+            const TO_PRIVATE: bool,
+            const STREAM: bool,
+            const COLD: bool,
+        >(
             crc: u32,
             src: *const u8,
             shared: *mut u8,
@@ -43,7 +48,7 @@ macro_rules! if_detected {
         ) -> u32 {
             let pass = Pass::<TO_SHARED, TO_PRIVATE> { src, shared, private };
             // SAFETY: a routine's caller vouches for the pass, and the features are enabled here.
-            !unsafe { <$shape>::run::<_, _, STREAM>(!crc, pass, len) }
+            !unsafe { <$shape>::run::<_, _, STREAM, COLD>(!crc, pass, len) }
         }
         $(#[target_feature(enable = $feature)])+
         unsafe fn walk<const TO_SHARED: bool, const TO_PRIVATE: bool, const STREAM: bool>(
@@ -60,20 +65,31 @@ macro_rules! if_detected {
         }
         const CACHED: Routines = Routines {
             name: $kernel.name(),
-            update: run::<false, false, false>,
-            update_raw: run::<false, false, false>,
-            copy_in: run::<true, false, false>,
-            copy_in_twice: run::<true, true, false>,
-            copy_out: run::<false, true, false>,
+            update: run::<false, false, false, false>,
+            update_raw: run::<false, false, false, false>,
+            copy_in: run::<true, false, false, false>,
+            copy_in_twice: run::<true, true, false, false>,
+            copy_out: run::<false, true, false, false>,
             gather: if_walks(walk::<true, false, false>),
             scatter: if_walks(walk::<false, true, false>),
             streaming: None,
+            cold: None,
+        };
+        const STREAMING: Routines = Routines {
+            copy_in: run::<true, false, true, false>,
+            copy_in_twice: run::<true, true, true, false>,
+            gather: if_walks(walk::<true, false, true>),
+            ..CACHED
         };
         static ROUTINES: Routines = Routines {
-            streaming: Some(&Routines {
-                copy_in: run::<true, false, true>,
-                copy_in_twice: run::<true, true, true>,
-                gather: if_walks(walk::<true, false, true>),
+            streaming: Some(&STREAMING),
+            cold: Some(&Routines {
+                copy_in: run::<true, false, false, true>,
+                copy_out: run::<false, true, false, true>,
+                streaming: Some(&Routines {
+                    copy_in: run::<true, false, true, true>,
+                    ..STREAMING
+                }),
                 ..CACHED
             }),
             ..CACHED

@@ -245,7 +245,7 @@ impl Channel {
         let tuning = self.endpoint.tuning(self.endpoint.quickest());
         let share = match send.buffer {
             SendBuffer::Contiguous(bytes) => bytes.len().max(self.bulk_bytes) / 4,
-            SendBuffer::Gapped(_, length) => usize::try_from(length / 16).unwrap_or(usize::MAX),
+            SendBuffer::Gapped(_, length) => usize::try_from(length / 8).unwrap_or(usize::MAX),
         };
         let usual = (share & !1023)
             .min(tuning.max_fragment)

@@ -9,7 +9,7 @@ use super::Core;
 use super::receive::{Landing, land};
 use crate::channel::{Bound, Channel, Held, Place};
 use crate::credit::cost;
-use crate::request::{Early, Fault, ReceiveStage, Unexpected};
+use crate::request::{Early, Fault, Receive, ReceiveStage, Unexpected};
 use crate::wire::{Announcement, Body, Header, PackedBody, Target};
 use crate::{Cause, Completion, Datatype, Envelope, Limit, Recovery, Violation};
 
@@ -359,42 +359,39 @@ impl<D: Datatype> Core<D> {
             return Err(Violation::NoCredit.into());
         }
         let matched = match &channel.bound {
-            None => self.take_posted(&envelope),
+            None => self.posted.take(&envelope),
             Some(bound) if (bound.envelope, bound.len) == (envelope, len) => {
-                self.unbind(channel, &envelope)
+                self.unbind(channel, envelope)
             }
             Some(_) => return Err(Violation::Malformed.into()),
         };
-        let Some(handle) = matched.filter(|_| !self.away) else {
+        let at_hand = matched.filter(|_| !self.away);
+        let Some(mut entry) = at_hand.and_then(|index| self.receives.entry(index)) else {
+            let matched = matched.map(|index| self.receives.handle_at(index));
             return self.keep_eager(channel, envelope, matched, crc, payload);
         };
-        let receive = &mut self.receives[handle];
-        let buffer = &mut receive.buffer;
+        let buffer = &mut entry.get_mut().buffer;
         let landing = land(buffer, 0, payload, crc, &self.checksum, &mut self.scratch);
         if landing == Landing::Damaged {
+            let handle = entry.handle();
             return Ok(self.bind(channel, handle, envelope, len));
         }
-        let mut completion =
-            Completion::received(receive.cookie, envelope, len as u64, buffer.capacity());
+        let Receive { cookie, buffer, .. } = entry.remove();
+        let mut completion = Completion::received(cookie, envelope, len as u64, buffer.capacity());
         if landing == Landing::Unpackable {
             completion.result = Err(self.blame(channel, Fault::Datatype));
         }
-        self.receives.remove(handle);
         self.complete(completion);
         self.counters.verified_bytes += len as u64;
         channel.grant.on_delivered(cost(len), &mut self.budget);
         Ok(Verdict::Taken)
     }
 
-    #[inline(always)]
-    fn take_posted(&mut self, message: &Envelope) -> Option<Handle> {
-        let index = self.posted.take(message)?;
-        Some(self.receives.handle_at(index))
-    }
-
+    /// The index of the receive that takes a resent message.
     #[cold]
-    fn unbind(&mut self, channel: &mut Channel, resent: &Envelope) -> Option<Handle> {
-        (channel.bound.take()?.receive).or_else(|| self.take_posted(resent))
+    fn unbind(&mut self, channel: &mut Channel, resent: Envelope) -> Option<u32> {
+        let bound = channel.bound.take()?.receive;
+        (bound.map(Handle::index)).or_else(|| self.posted.take(&resent))
     }
 
     /// The receive's buffer may hold the damaged bytes, so only the resend can end it.
@@ -473,7 +470,8 @@ impl<D: Datatype> Core<D> {
         let length = announcement.length.get();
         // The sender may be announcing for lack of credit that has since come free.
         channel.grant.top_up(&mut self.budget);
-        if let Some(receive) = self.take_posted(&envelope) {
+        if let Some(index) = self.posted.take(&envelope) {
+            let receive = self.receives.handle_at(index);
             self.start_transfer(channel, receive, envelope, send, length, true)?;
             return Ok(Verdict::Taken);
         }

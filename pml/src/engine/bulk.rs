@@ -37,6 +37,12 @@ impl<D: Datatype> Core<D> {
         let buffer = &self.receives[receive].buffer;
         let copy_only =
             !matches!(buffer, ReceiveBuffer::Contiguous(_)) || buffer.capacity() < length;
+        let cold = match buffer {
+            ReceiveBuffer::Contiguous(room) => {
+                (self.last_received).is_cold(room.as_source().part(0, length as usize))
+            }
+            ReceiveBuffer::Gapped(..) => false,
+        };
         let Entry::Vacant(entry) = self.transfers.entry((channel.peer, send)) else {
             return Err(Violation::BadHandle.into());
         };
@@ -48,6 +54,7 @@ impl<D: Datatype> Core<D> {
             frontier: 0,
             takes_head_start: expected,
             copy_only,
+            cold,
             fetching: 0,
             fault: None,
         });

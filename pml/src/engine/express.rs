@@ -89,8 +89,7 @@ impl<D: Datatype> Core<D> {
         let message = header.body.envelope(channel.peer);
         let plain = header.body.is_match()
             && header.sequence == channel.messages_in.next()
-            && message.context == from.context
-            && from.tag.map_or(message.tag >= 0, |tag| tag == message.tag)
+            && from.takes_from_peer(&message)
             && len <= room.len()
             && channel.grant.covers(cost(len));
         if !plain {

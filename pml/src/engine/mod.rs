@@ -40,6 +40,7 @@ use crate::channel::Channel;
 use crate::credit::Budget;
 use crate::matching::{PostedReceives, UnexpectedMessages};
 use crate::request::{Receive, Send, Transfer, Unexpected};
+use crate::warmth::LastBuffer;
 use crate::wire::{PackedBody, WINDOW};
 use crate::{Completion, Config, Counters, Datatype, Journal, PeerError};
 
@@ -85,6 +86,8 @@ struct Core<D> {
     hold_pool: FragmentPool,
     /// Where a payload is verified before a datatype sees it.
     scratch: Vec<u8>,
+    last_sent: LastBuffer,
+    last_received: LastBuffer,
 
     /// Channels with something to send, and those with a timer running.
     to_flush: Vec<PeerId>,
@@ -141,6 +144,8 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             copy_pool: FragmentPool::new(config.copy_pool),
             hold_pool: FragmentPool::new(config.hold_pool),
             scratch: Vec::new(),
+            last_sent: LastBuffer::default(),
+            last_received: LastBuffer::default(),
             to_flush: Vec::new(),
             to_tick: Vec::new(),
             flow: Flow::Continue,

@@ -2,7 +2,7 @@
 
 use intact_btl::{Payload, PeerId, Transport};
 use intact_crc::Checksum;
-use intact_mem::{Handle, Source};
+use intact_mem::{Handle, Sink, Source};
 
 use super::{Core, Engine};
 use crate::channel::Channel;
@@ -77,29 +77,7 @@ fn unpack(
 
 impl<T: Transport, D: Datatype> Engine<T, D> {
     /// Starts a receive. `cookie` comes back in its completion.
-    #[inline(always)]
     pub fn receive(&mut self, from: &Pattern, buffer: ReceiveBuffer<D>, cookie: u64) -> Started {
-        // The same code twice, so that the usual receive does no sums for wildcards.
-        match *from {
-            Pattern {
-                context,
-                peer: Some(peer),
-                tag: Some(tag),
-            } => self.post(
-                &Pattern {
-                    context,
-                    peer: Some(peer),
-                    tag: Some(tag),
-                },
-                buffer,
-                cookie,
-            ),
-            _ => self.post(from, buffer, cookie),
-        }
-    }
-
-    #[inline(always)]
-    fn post(&mut self, from: &Pattern, buffer: ReceiveBuffer<D>, cookie: u64) -> Started {
         if self.core.receives.is_full() || self.core.closing {
             return Started::failed(cookie, self.core.refusal());
         }
@@ -110,18 +88,23 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
         if let Err(error) = self.could_still_come(from) {
             return Started::failed(cookie, error);
         }
-        let stage = ReceiveStage::Posted(*from);
-        match self.core.receives.insert(Receive {
-            cookie,
-            buffer,
-            stage,
-        }) {
-            Some(handle) => {
-                self.core.posted.post(handle.index(), from);
-                Started::Pending(handle)
-            }
+        match self.core.post(from, buffer, cookie) {
+            Some(handle) => Started::Pending(handle),
             None => Started::failed(cookie, self.core.refusal()),
         }
+    }
+
+    /// [`Engine::receive`] for the usual case: no wildcard, no gaps and no message waiting. `None`
+    /// means that nothing was done.
+    #[inline(always)]
+    pub fn post_now(&mut self, from: &Pattern, room: Sink<'static>, cookie: u64) -> Option<Handle> {
+        let channel = self.peers.channel(from.peer?)?;
+        let core = &mut self.core;
+        let can_wait = channel.ended.is_none() && !core.closing && core.unexpected.is_empty();
+        if !can_wait || from.tag.is_none() {
+            return None;
+        }
+        core.post(from, ReceiveBuffer::Contiguous(room), cookie)
     }
 
     /// A wildcard cannot tell whom it waits for, so any peer's failure ends it.
@@ -261,6 +244,17 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
 }
 
 impl<D: Datatype> Core<D> {
+    #[inline(always)]
+    fn post(&mut self, from: &Pattern, buffer: ReceiveBuffer<D>, cookie: u64) -> Option<Handle> {
+        let handle = self.receives.insert(Receive {
+            cookie,
+            buffer,
+            stage: ReceiveStage::Posted(*from),
+        })?;
+        self.posted.post(handle.index(), from);
+        Some(handle)
+    }
+
     #[cold]
     fn refusal(&self) -> Error {
         if self.closing {

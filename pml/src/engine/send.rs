@@ -50,6 +50,10 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
         if let Some(error) = (channel.end_error()).or(core.closing.then_some(Error::Cancelled)) {
             return Started::failed(cookie, error);
         }
+        let cold = match &buffer {
+            SendBuffer::Contiguous(bytes) => core.last_sent.is_cold(*bytes),
+            SendBuffer::Gapped(..) => false,
+        };
         let Some(handle) = core.sends.insert(Send {
             cookie,
             envelope: *to,
@@ -60,6 +64,7 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             unacknowledged: 0,
             rdma: None,
             streaming: false,
+            cold,
             fault: None,
         }) else {
             let limit = Limit::Requests(core.config.max_requests);

@@ -29,7 +29,8 @@ impl<D: Datatype> Core<D> {
             return Ok(());
         };
         self.schedule_ticks(channel);
-        let (send, checksum) = (&mut self.sends[handle], &self.checksum);
+        let send = &mut self.sends[handle];
+        let checksum = &self.checksum.for_buffer(send.cold);
         let whole = match &send.buffer {
             _ if send.rdma.is_some() => return Ok(()),
             SendBuffer::Contiguous(bytes) => Ok(*bytes),
@@ -116,7 +117,7 @@ impl<D: Datatype> Core<D> {
             offset,
             payload,
             crc,
-            &self.checksum,
+            &self.checksum.for_buffer(transfer.cold),
             &mut self.scratch,
         ) {
             Landing::Verified => self.counters.verified_bytes += len,

@@ -49,12 +49,24 @@ impl Key {
     /// The key of the patterns of this shape that take the message, if any do.
     #[inline]
     fn of_message(shape: Shape, message: &Envelope) -> Option<Self> {
-        (shape & ANY_TAG == 0 || message.tag >= 0)
+        (shape & ANY_TAG == 0 || suits_any_tag(message))
             .then(|| Self::new(shape, message.context, message.peer.0, message.tag))
     }
 }
 
+#[inline(always)]
+fn suits_any_tag(message: &Envelope) -> bool {
+    message.tag >= 0
+}
+
 impl Pattern {
+    /// Whether it takes `message`, which is from a peer that it takes.
+    #[inline(always)]
+    pub(crate) fn takes_from_peer(&self, message: &Envelope) -> bool {
+        self.context == message.context
+            && (self.tag).map_or(suits_any_tag(message), |tag| tag == message.tag)
+    }
+
     #[inline]
     fn shape(&self) -> Shape {
         usize::from(self.peer.is_none()) * ANY_PEER + usize::from(self.tag.is_none()) * ANY_TAG

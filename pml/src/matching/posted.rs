@@ -26,13 +26,18 @@ impl PostedReceives {
     #[inline(always)]
     pub fn post(&mut self, index: u32, pattern: &Pattern) {
         if self.turns.len() <= index as usize {
-            self.turns.resize(index as usize + 1, 0);
+            self.make_room(index);
         }
         self.turns[index as usize] = self.next_turn;
         self.next_turn += 1;
         self.by_shape[pattern.shape()] += 1;
         self.len += 1;
         self.queues.push(pattern.key(), index);
+    }
+
+    #[cold]
+    fn make_room(&mut self, index: u32) {
+        self.turns.resize(index as usize + 1, 0);
     }
 
     /// Withdraws a receive that was posted with `pattern`.
@@ -47,7 +52,7 @@ impl PostedReceives {
     #[inline(always)]
     pub fn take(&mut self, message: &Envelope) -> Option<u32> {
         if self.by_shape[EXACT] != self.len {
-            return self.take_among_wildcards(message);
+            return self.take_among_wildcards(*message);
         }
         let index = self.queues.pop(Key::of_message(EXACT, message)?)?;
         self.by_shape[EXACT] -= 1;
@@ -55,11 +60,12 @@ impl PostedReceives {
         Some(index)
     }
 
-    fn take_among_wildcards(&mut self, message: &Envelope) -> Option<u32> {
+    #[inline(never)]
+    fn take_among_wildcards(&mut self, message: Envelope) -> Option<u32> {
         let (index, shape, key) = (0..SHAPES)
             .filter(|&shape| self.by_shape[shape] > 0)
             .filter_map(|shape| {
-                let key = Key::of_message(shape, message)?;
+                let key = Key::of_message(shape, &message)?;
                 Some((self.queues.first(key)?, shape, key))
             })
             .min_by_key(|&(index, ..)| self.turns[index as usize])?;

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::Key;
 
+/// Beyond every entry, so that one bounds check also tests for it.
 const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug)]
@@ -59,23 +60,25 @@ impl Queues {
         if self.neighbours.len() <= index as usize {
             self.make_room(index);
         }
-        let ends = if key == self.near_key {
-            &mut self.near
-        } else if self.near.first == NONE && !self.far.contains_key(&key) {
+        if key != self.near_key {
+            if self.near.first != NONE || !self.far.is_empty() {
+                return self.push_far(key, index);
+            }
             self.near_key = key;
-            &mut self.near
-        } else {
-            self.far.entry(key).or_insert(EMPTY)
-        };
-        let previous = std::mem::replace(&mut ends.last, index);
-        match previous {
-            NONE => ends.first = index,
-            _ => self.neighbours[previous as usize].next = index,
         }
-        self.neighbours[index as usize] = Neighbours {
-            previous,
-            next: NONE,
+        link(&mut self.neighbours, &mut self.near, index);
+    }
+
+    #[inline(never)]
+    fn push_far(&mut self, key: Key, index: u32) {
+        let ends = match self.far.entry(key) {
+            Entry::Vacant(_) if self.near.first == NONE => {
+                self.near_key = key;
+                &mut self.near
+            }
+            entry => entry.or_insert(EMPTY),
         };
+        link(&mut self.neighbours, ends, index);
     }
 
     #[cold]
@@ -114,11 +117,11 @@ impl Queues {
         let Entry::Occupied(mut queue) = self.far.entry(key) else {
             return None;
         };
-        let taken = unlink(&mut self.neighbours, queue.get_mut(), index);
-        if queue.get().first == NONE {
-            queue.remove();
+        // Among many keys, a look at a lone entry's neighbours would only miss the cache.
+        if queue.get().first == queue.get().last {
+            return Some(queue.remove().first);
         }
-        taken
+        unlink(&mut self.neighbours, queue.get_mut(), index)
     }
 
     /// The entry behind `index` in its queue.
@@ -128,16 +131,29 @@ impl Queues {
 }
 
 #[inline(always)]
+fn link(neighbours: &mut [Neighbours], ends: &mut Ends, index: u32) {
+    let previous = std::mem::replace(&mut ends.last, index);
+    neighbours[index as usize] = Neighbours {
+        previous,
+        next: NONE,
+    };
+    match neighbours.get_mut(previous as usize) {
+        Some(before) => before.next = index,
+        None => ends.first = index,
+    }
+}
+
+#[inline(always)]
 fn unlink(neighbours: &mut [Neighbours], ends: &mut Ends, index: Option<u32>) -> Option<u32> {
     let index = index.unwrap_or(ends.first);
     let &Neighbours { previous, next } = neighbours.get(index as usize)?;
-    match previous {
-        NONE => ends.first = next,
-        _ => neighbours[previous as usize].next = next,
+    match neighbours.get_mut(previous as usize) {
+        Some(before) => before.next = next,
+        None => ends.first = next,
     }
-    match next {
-        NONE => ends.last = previous,
-        _ => neighbours[next as usize].previous = previous,
+    match neighbours.get_mut(next as usize) {
+        Some(after) => after.previous = previous,
+        None => ends.last = previous,
     }
     Some(index)
 }
