@@ -4,6 +4,11 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+/// If a library's constructor starts MPI, a new thread gets its heap and then waits for the loader's
+/// lock, which its creator holds.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Raised by a thread's own fault. If they were blocked, it would die with no handler's backtrace.
 const FAULTS: [libc::c_int; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
@@ -24,7 +29,7 @@ pub(crate) fn spawn(
             body();
         })
     })?;
-    _ = started.recv();
+    _ = started.recv_timeout(PATIENCE);
     Ok(thread)
 }
 

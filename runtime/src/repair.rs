@@ -75,7 +75,13 @@ fn run<D: Datatype>(driver: &Lock<Driver<D>>, ticked: &AtomicBool, stop: &Atomic
         }
         let away = !ticked.swap(false, Relaxed);
         match away.then(|| driver.try_take()).flatten() {
-            Some(mut driver) => pace.on_repair(driver.repair(), driver.engine.is_settled()),
+            Some(mut driver) => {
+                if !driver.engine.is_settled() {
+                    // The program may have come and gone with nothing but a send, which runs no timer.
+                    pace.absence = Duration::ZERO;
+                }
+                pace.on_repair(driver.repair(), driver.engine.is_settled());
+            }
             None => pace = Pace::START,
         }
     }
@@ -102,10 +108,6 @@ impl Pace {
         } else {
             self.since_frame + self.sleep
         };
-        if !settled {
-            // The program may have come and gone unseen, with nothing but a send.
-            self.absence = Duration::ZERO;
-        }
         self.sleep = match (moved, settled) {
             (true, false) => BUSY_SLEEP,
             (_, false) => (self.sleep * 2).min(GRACE),

@@ -144,3 +144,17 @@ fn a_rank_of_another_version_stops_the_job() {
         .assert_stopped()
         .assert_says(&["intact", "version", "same release"]);
 }
+
+#[test]
+fn a_constructor_may_start_mpi_while_its_library_loads() {
+    let script = r#"mpicc -shared -fPIC -DAS_LIBRARY "$source" -o "$folder/starter.so"
+        exec "$intact" run -n 2 "$1" "$folder/starter.so""#;
+    let folder = tempfile::tempdir().unwrap();
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/mpi/c/loader.c");
+    (Job::shell(script).env("source", source))
+        .env("folder", folder.path())
+        .arg(c_program("loader"))
+        .run()
+        .assert_passed()
+        .assert_clean();
+}

@@ -10,3 +10,4 @@ mod operations;
 #[cfg(feature = "cli")]
 mod pingpong;
 mod remote;
+mod surface;
