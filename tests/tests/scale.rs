@@ -207,7 +207,8 @@ fn sixty_four_ranks_use_at_most_8_mib_of_shared_memory_each() {
         .arg(c_program("all_to_all_memory"))
         .arg("intact")
         .run();
-    outcome.assert_passed().assert_repaired(0);
+    // Ranks this crowded leave rings unread for long, which must not pass for a bad link.
+    outcome.assert_passed().assert_clean();
     let (least, most) = (outcome.figure("least bytes"), outcome.figure("most bytes"));
     println!("from {least} to {most} bytes a rank");
     assert!(least > 63 * 4096, "the rings were not counted\n{outcome}");

@@ -162,6 +162,7 @@ impl<D: Datatype> Core<D> {
                     self.on_damaged_status(channel, rail, probe);
                 }
                 if probe {
+                    self.doubted |= !channel.endpoint.preferred().contains(rail);
                     channel.replies.answer_on |= Rails::only(rail);
                     self.schedule_flush(channel);
                 }

@@ -94,6 +94,8 @@ struct Core<D> {
     to_tick: Vec<PeerId>,
     /// Set by a frame whose effect should not wait for the frames behind it.
     flow: Flow,
+    /// A peer has probed a rail that stands by, so it doubts the one in use.
+    doubted: bool,
     /// The repair thread has the engine: users' buffers and datatypes are out of bounds.
     away: bool,
     closing: bool,
@@ -149,6 +151,7 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             to_flush: Vec::new(),
             to_tick: Vec::new(),
             flow: Flow::Continue,
+            doubted: false,
             away: false,
             closing: false,
             now: Time::ZERO,
@@ -189,6 +192,21 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
             moved = true;
         }
         moved
+    }
+
+    /// Reads from every link. Polls that stop early can leave one unread for long on a crowded host,
+    /// and an answer on another rail meanwhile would tell its peer that it is silent.
+    #[cold]
+    fn catch_up(&mut self) {
+        let Self { bml, peers, core } = self;
+        let mut deliver: &mut dyn FnMut(Frame<'_>) -> Flow = &mut |frame| {
+            if let Some(channel) = peers.channel(frame.rail.peer) {
+                core.on_frame(channel, frame);
+            }
+            Flow::Continue
+        };
+        bml.poll(&mut deliver);
+        core.doubted = false;
     }
 
     /// Does what [`Engine::tick`] and [`Engine::progress`] do, as far as it can without touching a

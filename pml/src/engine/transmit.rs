@@ -32,6 +32,9 @@ impl<T: Transport, D: Datatype> Engine<T, D> {
     /// Flushes every listed channel, and keeps listed those that could not finish.
     #[inline(never)]
     pub(super) fn flush_all(&mut self) -> bool {
+        if self.core.doubted {
+            self.catch_up();
+        }
         let Self { bml, peers, core } = self;
         let mut moved = false;
         let mut index = 0;
