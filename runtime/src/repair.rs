@@ -28,8 +28,9 @@ const IDLE_SLEEP: Duration = Duration::from_millis(40);
 const QUIET: Duration = Duration::from_millis(80);
 /// The sleep may then be a share of the time that the program has been away, up to a limit. What
 /// the program sends next may wait that long, which is little beside the absence before it.
-const SHARE_OF_ABSENCE: u32 = 8;
-const LONGEST_SLEEP: Duration = Duration::from_millis(200);
+const SHARE_OF_ABSENCE: u32 = 4;
+/// Well below the 150 ms after which a peer's unanswered probe wakes the rails that stand by.
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
 /// Stops the thread when dropped.
 #[derive(Debug)]

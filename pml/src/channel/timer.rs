@@ -73,6 +73,8 @@ impl Timer {
         if !self.is_keeping_alive() {
             self.keep_alive = None;
         }
+        // Nobody waits for a keep-alive, so it is repeated at the slowest pace from the start.
+        let interval = oldest.map_or(LONGEST_INTERVAL, |_| patience);
         let Some(oldest) = oldest.or(self.keep_alive.map(|heard| (heard, heard))) else {
             self.wait = None;
             return None;
@@ -82,7 +84,7 @@ impl Timer {
                 oldest,
                 since: now,
                 deadline: now + patience,
-                interval: patience,
+                interval,
                 heard_at_probe: None,
             });
             return None;
