@@ -164,7 +164,7 @@ impl Outbox {
     }
 
     /// Takes only a payload for the ring, and only if that is known to have room. It never streams:
-    /// with a pause between messages, claiming the lines ahead is faster at any distance.
+    /// at these lengths that gains little between far cores, and choosing slows every send.
     #[inline(always)]
     pub fn send_quickly(
         &mut self,
